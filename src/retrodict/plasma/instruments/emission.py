@@ -1,0 +1,33 @@
+"""Emission cameras: soft X-ray, bolometer or visible."""
+
+from typing import ClassVar
+
+from pydantic import Field, StrictFloat
+
+from retrodict.plasma.instruments.line import Line, LineInstrument
+
+
+class EmissionChord(Line):
+    """A camera's line of sight, with its calibration."""
+
+    gain: StrictFloat = Field(default=1.0, gt=0)
+
+    @property
+    def weight(self) -> float:
+        return self.gain * super().weight
+
+
+class Emission(LineInstrument):
+    """Reads gain × ∫ε dl, in whatever unit the shot file uses."""
+
+    kind: ClassVar[str] = "emission"
+    unit: ClassVar[str] = "a.u."
+
+    chords: tuple[EmissionChord, ...]
+
+    @property
+    def listed(self) -> tuple[EmissionChord, ...]:
+        return self.chords
+
+    def to_si(self, unit: str) -> float:
+        return 1.0

@@ -1,0 +1,218 @@
+"""The machine file: the vessel, its instruments and the prior."""
+
+import math
+import os
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from pydantic import BaseModel, StrictFloat, ValidationError, field_validator, model_validator
+
+from retrodict.errors import InputError
+from retrodict.plasma.instruments import (
+    Emission,
+    Instrument,
+    Interferometer,
+    Line,
+    LineInstrument,
+    Magnetics,
+    ShineThrough,
+)
+from retrodict.plasma.instruments.base import Table, name_key
+from retrodict.plasma.settings import PriorSettings
+from retrodict.plasma.textfile import open_text
+
+MAX_CHANNELS = 2000
+MAX_BYTES = 2_000_000
+MAX_WALL_RADIUS = 20.0  # m
+# Ends beyond these distances from the axis, in wall radii, betray a mix of units.
+FARTHEST_END = 3.0
+NEAREST_ENDS = 0.1
+
+
+class Machine(Table):
+    """A circular vessel of `wall_radius` metres and the instruments that look into it."""
+
+    name: str = "unnamed machine"
+    wall_radius: StrictFloat
+    interferometer: Interferometer | None = None
+    shine_through: ShineThrough | None = None
+    emission: Emission | None = None
+    magnetics: Magnetics | None = None
+    prior: PriorSettings = PriorSettings()
+
+    @property
+    def line_instruments(self) -> tuple[LineInstrument, ...]:
+        """Those present of interferometer, shine-through and emission, in that order."""
+        tables = (self.interferometer, self.shine_through, self.emission)
+        return tuple(table for table in tables if table is not None)
+
+    @property
+    def instruments(self) -> tuple[Instrument, ...]:
+        """The line instruments, then the probes."""
+        return self.line_instruments + (() if self.magnetics is None else (self.magnetics,))
+
+    @property
+    def channels(self) -> tuple[str, ...]:
+        """The names of the enabled channels, in the order of `instruments`."""
+        return tuple(name for instrument in self.instruments for name in instrument.names)
+
+    @property
+    def field(self) -> tuple[str, str]:
+        """The name and unit of what the instruments see."""
+        return ("density", "m^-3") if self.emission is None else ("emissivity", "a.u.")
+
+    @field_validator("interferometer", "shine_through", "emission", "magnetics")
+    @classmethod
+    def _drop_if_disabled(cls, instrument: Instrument | None) -> Instrument | None:
+        return instrument if instrument is not None and instrument.names else None
+
+    @field_validator("wall_radius")
+    @classmethod
+    def _check_wall(cls, radius: float) -> float:
+        if not 0 < radius <= MAX_WALL_RADIUS:
+            raise ValueError(
+                f"{radius:g} is not between 0 and {MAX_WALL_RADIUS:g} m. Give lengths in metres"
+            )
+        return radius
+
+    @model_validator(mode="after")
+    def _check_instruments(self) -> Self:
+        if not self.line_instruments:
+            cause = "no instrument has an enabled channel"
+            if self.magnetics is not None:
+                cause = "magnetic probes alone say nothing of the density"
+            raise ValueError(f"{cause}. Add [interferometer], [shine_through] or [emission]")
+        if self.emission is not None and len(self.line_instruments) > 1:
+            raise ValueError(
+                f"[emission] sees emissivity and [{self.line_instruments[0].kind}] sees density, "
+                "but a run reconstructs one field. Put them in separate machine files"
+            )
+        if len(self.channels) > MAX_CHANNELS:
+            raise ValueError(
+                f"{len(self.channels)} channels are more than the limit of {MAX_CHANNELS}. "
+                "Bin neighbouring channels, or disable some"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        taken = {"time": "the shot's time column"}
+        for instrument in self.instruments:
+            for name in instrument.names:
+                place = f"{name!r} in [{instrument.kind}]"
+                if name_key(name) in taken:
+                    raise ValueError(
+                        f"{place} duplicates the name of {taken[name_key(name)]} "
+                        "(letter case and spaces do not count). Rename it"
+                    )
+                taken[name_key(name)] = place
+        return self
+
+    @model_validator(mode="after")
+    def _check_geometry(self) -> Self:
+        for instrument in self.line_instruments:
+            for line in instrument.lines:
+                if fault := _misplacement(line, self.wall_radius):
+                    raise ValueError(f"[{instrument.kind}] {line.name!r} {fault}")
+            reach = max(map(_reach, instrument.lines))
+            if reach < NEAREST_ENDS * self.wall_radius:
+                raise ValueError(
+                    f"every line of [{instrument.kind}] ends within {reach:g} m of the axis, but "
+                    f"wall_radius is {self.wall_radius:g} m. Give both in metres"
+                )
+        return self
+
+
+def _reach(line: Line) -> float:
+    return max(math.hypot(*line.start), math.hypot(*line.end))
+
+
+def _misplacement(line: Line, wall_radius: float) -> str | None:
+    if _reach(line) > FARTHEST_END * wall_radius:
+        return (
+            f"ends far outside the vessel: {_reach(line):g} m from the axis, where wall_radius is "
+            f"{wall_radius:g} m. Give start and end in metres, within {FARTHEST_END:g} wall radii"
+        )
+    if line.clipped(wall_radius) is None:
+        return (
+            f"lies outside the vessel: from {list(line.start)} to {list(line.end)} it never comes "
+            f"inside wall_radius = {wall_radius:g} m. Correct its ends, or set enabled = false"
+        )
+    return None
+
+
+def read_machine(path: str | os.PathLike[str]) -> Machine:
+    """Read and check a machine file. Raises InputError if it cannot be used."""
+    with open_text(Path(path), "machine file", MAX_BYTES) as file:
+        return parse_machine(file.read(), source=str(path))
+
+
+def parse_machine(text: str, source: str = "machine.toml") -> Machine:
+    """Check the text of a machine file. `source` names it in the message of an InputError."""
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{source}: not valid TOML: {error}. Correct the syntax there.") from None
+    try:
+        return Machine.model_validate(document)
+    except ValidationError as error:
+        # A misspelt key is also reported as a missing one; the misspelling is the cause.
+        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        place = _place(fault["loc"], document)
+        raise InputError(f"{source}{place}: {_explain(fault).rstrip('.')}.") from None
+
+
+def _place(location: tuple[int | str, ...], document: dict[str, Any]) -> str:
+    """A validation error's location in the file's own words, with channels by name."""
+    words = []
+    node: Any = document
+    for step in location:
+        if not isinstance(node, list if isinstance(step, int) else dict):
+            break  # The remaining steps name types, not places.
+        if isinstance(step, int):
+            node = node[step] if step < len(node) else None
+            name = node.get("name") if isinstance(node, dict) else None
+            words.append(repr(name) if name else f"entry {step + 1}")
+        else:
+            is_table = node is document and isinstance(node.get(step), dict)
+            words.append(f"[{step}]" if is_table else step)
+            node = node.get(step)
+    return ", " + " ".join(words) if words else ""
+
+
+def _explain(fault: Mapping[str, Any]) -> str:
+    match fault["type"]:
+        case "extra_forbidden":
+            *parents, key = fault["loc"]
+            valid = _valid_keys(parents)
+            near = get_close_matches(key.lower(), valid, n=1)
+            guess = f"Did you mean {near[0]!r}? " if near else ""
+            return f"unknown key. {guess}The valid keys here are {', '.join(valid)}"
+        case "missing":
+            return "this key is required. Add it"
+        case "value_error":
+            return str(fault["ctx"]["error"])
+        case "model_type":
+            expected = "It should be a table of keys and values"
+        case "tuple_type":
+            expected = "It should be a list, in square brackets"
+        case _:
+            expected = fault["msg"].replace("Input", "It", 1)
+    return f"got {fault['input']!r:.60}. {expected}"
+
+
+def _valid_keys(location: list[int | str]) -> list[str]:
+    table: type[BaseModel] = Machine
+    for step in location:
+        if isinstance(step, str) and step in table.model_fields:
+            (table, *_) = _tables_in(table.model_fields[step].annotation)
+    return list(table.model_fields)
+
+
+def _tables_in(annotation: Any) -> list[type[BaseModel]]:
+    if inner := get_args(annotation):
+        return [table for argument in inner for table in _tables_in(argument)]
+    return [annotation] if hasattr(annotation, "model_fields") else []

@@ -1,0 +1,237 @@
+"""Named columns of numbers from a delimited text file, as people and spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import chain, islice
+from operator import itemgetter
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from retrodict.errors import InputError
+from retrodict.plasma.instruments.base import name_key
+
+HEADER_WITHIN = 1000  # lines
+_BLOCK_CELLS = 100_000
+_SEPARATORS = ",;\t|"
+_MISSING = {"", "nan", "-nan", "+nan", "na", "n/a", "#n/a", "null", "none", "-"}
+_HEADING = re.compile(r"(.*)(?:\[([^\[\]]*)\]|\(([^()]*)\))", re.DOTALL)
+_COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # A spreadsheet's #DIV/0! is a cell.
+_NUMBER = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)")
+# A comma that cannot be a thousands separator.
+_DECIMAL_COMMA = re.compile(r",(?![0-9]{3}$)|^-?(0|[0-9]{4,}),", re.MULTILINE)
+
+
+class Column(NamedTuple):
+    """A column's position from 0, its heading, and the name and unit in that heading."""
+
+    position: int
+    heading: str
+    name: str
+    unit: str
+
+
+@dataclass(frozen=True)
+class Header:
+    """The row of headings: its line from 1, its separator, and its columns."""
+
+    path: Path
+    line: int
+    separator: str
+    columns: tuple[Column, ...]
+
+    def error(self, cause: str, line: int, column: Column | None = None) -> InputError:
+        """An error that names the file, the line and the column."""
+        place = f", column {column.position + 1} ({column.heading!r:.60})" if column else ""
+        return InputError(f"{self.path}, line {line}{place}: {cause}.")
+
+    def find(self, name: str) -> Column | None:
+        """The one column of this name, if there is any."""
+        key = name_key(name)
+        found = [column for column in self.columns if column.name == key]
+        if len(found) > 1:
+            cause = f"a duplicate of column {found[0].position + 1}. Remove or rename one of them"
+            raise self.error(cause, self.line, found[1])
+        return found[0] if found else None
+
+    def near(self, name: str, taken: Iterable[str]) -> list[str]:
+        """Headings that resemble `name`, among the columns not named in `taken`."""
+        keys = set(map(name_key, taken))
+        spare = {column.name: column.heading for column in self.columns if column.name not in keys}
+        return [spare[key] for key in get_close_matches(name_key(name), spare)]
+
+
+def read_header(path: Path, file: Iterator[str], names: Sequence[str]) -> tuple[Header, list[str]]:
+    """Find the row that holds most of `names`. Also returns the lines read beyond it."""
+    keys = set(map(name_key, names))
+    lines: list[str] = []
+    best, most = None, 0
+    for line in islice(file, HEADER_WITHIN):
+        lines.append(line)
+        for separator in filter(line.__contains__, _SEPARATORS):
+            columns = _columns(line, separator, keys)
+            if (count := len(keys & {column.name for column in columns})) > most:
+                best, most = Header(path, len(lines), separator, columns), count
+        if most == len(keys):
+            break
+    if best is None:
+        cause = "no row of headings was found" if "".join(lines).strip() else "the file is empty"
+        raise InputError(
+            f"{path}: {cause}. One of the first {HEADER_WITHIN} lines should name the columns "
+            f"({_some(names)}), separated by commas, semicolons or tabs."
+        )
+    return best, lines[best.line :]
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
+
+
+def _columns(line: str, separator: str, keys: set[str]) -> tuple[Column, ...]:
+    try:
+        (cells,) = csv.reader([line], delimiter=separator, skipinitialspace=True)
+    except csv.Error:
+        return ()
+    while cells and not cells[-1].strip():
+        cells.pop()
+    columns = []
+    for position, cell in enumerate(cells):
+        heading = cell.strip() if name_key(cell) in keys else cell.strip().lstrip("# ")
+        name, unit = heading, ""
+        if name_key(heading) not in keys and (match := _HEADING.fullmatch(heading)):
+            name, unit = match[1], match[2] or match[3] or ""
+        columns.append(Column(position, heading, name_key(name), unit.strip()))
+    return tuple(columns)
+
+
+def read_numbers(
+    header: Header, lines: Iterable[str], columns: Sequence[Column]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Two or more `columns` of the lines below the header, and the line that each row came from.
+
+    Missing cells are NaN. The text is parsed in blocks, so memory follows the numbers alone.
+    """
+    rows = _rows(header, lines, columns)
+    values, places = [np.empty((0, len(columns)))], [np.empty(0, dtype=int)]
+    marks: dict[str, tuple[int, Column, str]] = {}
+    comma_is_decimal = False
+    while block := list(islice(rows, _BLOCK_CELLS // len(columns) + 1)):
+        text = "\n".join(chain.from_iterable(map(itemgetter(1), block)))
+        for mark in ".,":
+            if mark not in marks and mark in text:
+                marks[mark] = next(at for at in _cells(block, columns) if mark in at[2])
+        if "," in marks and not comma_is_decimal:
+            comma_is_decimal = bool(_DECIMAL_COMMA.search(text))
+        values.append(_parse(header, block, columns, text))
+        places.append(np.array([line for line, _ in block]))
+    if "," in marks and ("." in marks or not comma_is_decimal):
+        line, column, cell = marks[","]
+        cause = f"the comma in {cell!r} could mark decimals or thousands"
+        if "." in marks:
+            cause += f", since line {marks['.'][0]} has {marks['.'][2]!r}"
+        remedy = "Write every number with a decimal point and no thousands separator"
+        raise header.error(f"{cause}. {remedy}", line, column)
+    return np.concatenate(values), np.concatenate(places)
+
+
+_Row = tuple[int, list[str]]
+
+
+def _cells(block: list[_Row], columns: Sequence[Column]) -> Iterator[tuple[int, Column, str]]:
+    for line, cells in block:
+        for column, cell in zip(columns, cells, strict=True):
+            yield line, column, cell
+
+
+def _rows(header: Header, lines: Iterable[str], columns: Sequence[Column]) -> Iterator[_Row]:
+    """Each row's line number and wanted cells, without comments and empty rows."""
+    ended = True
+
+    def uncommented() -> Iterator[str]:
+        nonlocal ended
+        for line in lines:
+            ended = line.endswith("\n")
+            yield "" if _COMMENT.match(line) else line
+
+    reader = csv.reader(
+        uncommented(), delimiter=header.separator, skipinitialspace=True, strict=True
+    )
+    pick, width = itemgetter(*(column.position for column in columns)), len(header.columns)
+    last = next((column for column in columns if column.position == width - 1), None)
+    above: deque[str] = deque(maxlen=100)
+    line = header.line
+    try:
+        for row in reader:
+            line = header.line + reader.line_num
+            if not any(map(str.strip, row)):
+                continue
+            if len(row) < width or any(map(str.strip, row[width:])):
+                raise header.error(_ragged(len(row), width), line)
+            if last and not ended and len(row) == width and _looks_cut(row[-1], above):
+                cause = (
+                    f"the file stops at {row[-1]!r}, which looks cut short. Delete this line, "
+                    "or end it with a line break if it is complete"
+                )
+                raise header.error(cause, line, last)
+            above.append(row[width - 1])
+            yield line, list(map(str.strip, pick(row)))
+    except csv.Error as error:
+        cause = f"the row cannot be split into cells ({error}). Check its quotation marks"
+        raise header.error(cause, line + 1) from None
+
+
+def _ragged(count: int, width: int) -> str:
+    cause = f"the header has {width} cells and this row has {count}"
+    if count < width:
+        return f"{cause}, so it is cut short or is not data. Complete the row, or delete it"
+    return f"{cause}. Remove the extra cells; decimal commas need semicolons between the cells"
+
+
+def _looks_cut(cell: str, above: Iterable[str]) -> bool:
+    """Whether a file's final cell has lost digits or an exponent, judging by those above it."""
+    others = [other for other in map(_plain, map(str.strip, above)) if _NUMBER.fullmatch(other)]
+    cell = _plain(cell.strip())
+    if not others or not _NUMBER.fullmatch(cell):
+        return False
+    return (
+        len(cell.lstrip("-")) < min(len(other.lstrip("-")) for other in others)
+        or len(cell.partition("e")[2]) < min(len(other.partition("e")[2]) for other in others)
+        or abs(float(cell)) > 100 * max(abs(float(other)) for other in others) > 0
+    )
+
+
+def _plain(text: str) -> str:
+    """Numbers respelt without decimal commas, Fortran exponents or typographic minus signs."""
+    return text.lower().replace(",", ".").replace("d", "e").replace("−", "-").replace("–", "-")
+
+
+def _parse(header: Header, block: list[_Row], columns: Sequence[Column], text: str) -> np.ndarray:
+    """The numbers of a block, from `text`, which holds its cells one to a line."""
+    try:
+        frame = pd.read_csv(
+            io.StringIO(_plain(text).replace("\0", "?") + "\n"),
+            names=["value"],
+            dtype=np.float64,
+            na_values=_MISSING,
+            keep_default_na=False,
+            skip_blank_lines=False,
+            quoting=csv.QUOTE_NONE,
+            float_precision="round_trip",
+        )
+        return frame.to_numpy().reshape(len(block), len(columns))
+    except ValueError:
+        for line, column, cell in _cells(block, columns):
+            if _plain(cell) not in _MISSING and not _NUMBER.fullmatch(_plain(cell)):
+                cause = (
+                    f"{cell!r:.40} is not a number. Write a plain number, with no unit or "
+                    "thousands separator, or leave the cell empty if the sample is missing"
+                )
+                raise header.error(cause, line, column) from None
+        raise
