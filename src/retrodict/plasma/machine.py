@@ -170,13 +170,11 @@ def _place(location: tuple[int | str, ...], document: dict[str, Any]) -> str:
     words = []
     node: Any = document
     for step in location:
-        if not isinstance(node, list if isinstance(step, int) else dict):
-            break  # The remaining steps name types, not places.
-        if isinstance(step, int):
+        if isinstance(step, int) and isinstance(node, list):
             node = node[step] if step < len(node) else None
             name = node.get("name") if isinstance(node, dict) else None
             words.append(repr(name) if name else f"entry {step + 1}")
-        else:
+        elif isinstance(step, str) and isinstance(node, dict):
             is_table = node is document and isinstance(node.get(step), dict)
             words.append(f"[{step}]" if is_table else step)
             node = node.get(step)

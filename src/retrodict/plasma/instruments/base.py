@@ -38,8 +38,7 @@ class Channel(Table):
 
 def _check_term(term: object) -> object:
     for value in term if isinstance(term, list | tuple) else [term]:
-        is_number = isinstance(value, int | float) and not isinstance(value, bool)
-        if not (is_number and 0 <= value < math.inf):
+        if type(value) is bool or not (isinstance(value, int | float) and 0 <= value < math.inf):
             raise ValueError(
                 f"got {value!r}. Give a number that is 0 or more, or a list of one for each channel"
             )
