@@ -1,7 +1,7 @@
 """Named columns of numbers from a delimited text file, as people and spreadsheets save it."""
 
 import csv
-import io
+import math
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from retrodict.errors import InputError
 from retrodict.plasma.instruments.base import name_key
@@ -21,10 +20,9 @@ from retrodict.plasma.instruments.base import name_key
 HEADER_WITHIN = 1000  # lines
 _BLOCK_CELLS = 100_000
 _SEPARATORS = ",;\t|"
-_MISSING = {"", "nan", "-nan", "+nan", "na", "n/a", "#n/a", "null", "none", "-"}
+_MISSING = dict.fromkeys(["", "na", "n/a", "#n/a", "null", "none", "-"], "nan")
 _HEADING = re.compile(r"(.*)(?:\[([^\[\]]*)\]|\(([^()]*)\))", re.DOTALL)
 _COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # A spreadsheet's #DIV/0! is a cell.
-_NUMBER = re.compile(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)")
 # A comma that cannot be a thousands separator.
 _DECIMAL_COMMA = re.compile(r",(?![0-9]{3}$)|^-?(0|[0-9]{4,}),", re.MULTILINE)
 
@@ -135,7 +133,7 @@ def read_numbers(
         line, column, cell = marks[","]
         cause = f"the comma in {cell!r} could mark decimals or thousands"
         if "." in marks:
-            cause += f", since line {marks['.'][0]} has {marks['.'][2]!r}"
+            cause = f"{cell!r} has a comma, but line {marks['.'][0]} has a point in {marks['.'][2]}"
         remedy = "Write every number with a decimal point and no thousands separator"
         raise header.error(f"{cause}. {remedy}", line, column)
     return np.concatenate(values), np.concatenate(places)
@@ -196,14 +194,18 @@ def _ragged(count: int, width: int) -> str:
 
 def _looks_cut(cell: str, above: Iterable[str]) -> bool:
     """Whether a file's final cell has lost digits or an exponent, judging by those above it."""
-    others = [other for other in map(_plain, map(str.strip, above)) if _NUMBER.fullmatch(other)]
-    cell = _plain(cell.strip())
-    if not others or not _NUMBER.fullmatch(cell):
+    sizes = {
+        _plain(text.strip()).lstrip("-"): abs(number)
+        for text in above
+        if (number := _number(text.strip())) is not None and math.isfinite(number)
+    }
+    number, digits = _number(cell.strip()), _plain(cell.strip()).lstrip("-")
+    if not sizes or number is None or not math.isfinite(number):
         return False
     return (
-        len(cell.lstrip("-")) < min(len(other.lstrip("-")) for other in others)
-        or len(cell.partition("e")[2]) < min(len(other.partition("e")[2]) for other in others)
-        or abs(float(cell)) > 100 * max(abs(float(other)) for other in others) > 0
+        len(digits) < min(map(len, sizes))
+        or len(digits.partition("e")[2]) < min(len(text.partition("e")[2]) for text in sizes)
+        or abs(number) > 100 * max(sizes.values()) > 0
     )
 
 
@@ -214,24 +216,21 @@ def _plain(text: str) -> str:
 
 def _parse(header: Header, block: list[_Row], columns: Sequence[Column], text: str) -> np.ndarray:
     """The numbers of a block, from `text`, which holds its cells one to a line."""
+    cells = _plain(text).split("\n")
     try:
-        frame = pd.read_csv(
-            io.StringIO(_plain(text).replace("\0", "?") + "\n"),
-            names=["value"],
-            dtype=np.float64,
-            na_values=_MISSING,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            quoting=csv.QUOTE_NONE,
-            float_precision="round_trip",
-        )
-        return frame.to_numpy().reshape(len(block), len(columns))
+        numbers = np.fromiter(map(float, map(_MISSING.get, cells, cells)), dtype=float)
+        return numbers.reshape(len(block), len(columns))
     except ValueError:
-        for line, column, cell in _cells(block, columns):
-            if _plain(cell) not in _MISSING and not _NUMBER.fullmatch(_plain(cell)):
-                cause = (
-                    f"{cell!r:.40} is not a number. Write a plain number, with no unit or "
-                    "thousands separator, or leave the cell empty if the sample is missing"
-                )
-                raise header.error(cause, line, column) from None
-        raise
+        line, column, cell = next(at for at in _cells(block, columns) if _number(at[2]) is None)
+        cause = (
+            f"{cell!r:.40} is not a number. Write a plain number, leave the cell empty if the "
+            "sample is missing, or delete the row if it is not data"
+        )
+        raise header.error(cause, line, column) from None
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(_MISSING.get(_plain(cell), _plain(cell)))
+    except ValueError:
+        return None
