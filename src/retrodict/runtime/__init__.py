@@ -1,0 +1,1 @@
+"""Run folders and their leases. Nothing here knows any statistics."""

@@ -1,0 +1,56 @@
+"""Data and predictions as named groups of arrays. A lone array is the group None."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+from retrodict.errors import InputError
+from retrodict.problem.arrays import Array, Data, check_name, namespace, real_array
+
+
+def by_group(place: str, values: Data, data: Data) -> dict[Any, Array]:
+    """Arrays by group, in the data's order. Shapes must match exactly, never broadcast."""
+    expected, given = grouped(data), grouped(values)
+    if given.keys() != expected.keys():
+        raise InputError(
+            f"{place}: is {_structure(given)}, but the problem's data is "
+            f"{_structure(expected)}. Give the same structure."
+        )
+    arrays = {name: real_values(place + label(name), given[name]) for name in expected}
+    for name, array in arrays.items():
+        if array.shape != expected[name].shape:
+            raise InputError(
+                f"{place}{label(name)}: has shape {array.shape}, but the problem's data has "
+                f"shape {expected[name].shape}. Give one value for each datum."
+            )
+    return arrays
+
+
+def checked_data(data: Data) -> Data:
+    if not isinstance(data, Mapping):
+        return real_array("data", data, missing=True)
+    if not data:
+        raise InputError("data: received an empty dict. Give at least one group.")
+    for name in data:
+        check_name("data", name)
+    return {name: real_array(f"data[{name!r}]", data[name], missing=True) for name in data}
+
+
+def real_values(place: str, value: Any) -> Array:
+    xp = namespace(*value) if isinstance(value, list | tuple) else namespace(value)
+    array = xp.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{place}: received {reprlib.repr(value)}. Give real numbers.")
+    return array
+
+
+def grouped(values: Data) -> Mapping[Any, Array]:
+    return values if isinstance(values, Mapping) else {None: values}
+
+
+def _structure(groups: Mapping[Any, Array]) -> str:
+    return "one array" if None in groups else f"a dict with the keys {list(groups)}"
+
+
+def label(group: str | None) -> str:
+    return "" if group is None else f"[{group!r}]"

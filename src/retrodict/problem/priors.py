@@ -1,0 +1,229 @@
+"""Priors, each a map from independent standard normals to a parameter's value."""
+
+import math
+import reprlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from retrodict.errors import InputError
+from retrodict.problem.arrays import (
+    Array,
+    check_name,
+    covariance_matrix,
+    namespace,
+    positive_array,
+    real_array,
+    require,
+    require_broadcast,
+    scipy_module,
+)
+from retrodict.problem.quantiles import QuantileMap, is_continuous
+
+Shape: TypeAlias = int | tuple[int, ...] | None
+
+_NEGLECTED_VARIANCE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """Maps `size` standard normals, in a NumPy or JAX vector, to a value of shape `shape`."""
+
+    transform: Callable[[Array], Array] = field(repr=False)
+    size: int
+    shape: tuple[int, ...]
+
+    def __call__(self, z: Array) -> Array:
+        return self.transform(_vector(z, self.size))
+
+
+class Priors:
+    """The joint prior of named parameters, which take their parts of z in the dict's order."""
+
+    def __init__(self, priors: Mapping[str, Any]) -> None:
+        if not isinstance(priors, Mapping) or not priors:
+            raise InputError(
+                f"prior: received {reprlib.repr(priors)}. Give a dict with at least one "
+                "parameter, such as {'rate': rd.uniform(0, 1)}."
+            )
+        self._parts: dict[str, tuple[Prior, slice]] = {}
+        self.size = 0
+        for name, value in priors.items():
+            check_name("prior", name)
+            prior = _as_prior(f"prior[{name!r}]", value)
+            self._parts[name] = prior, slice(self.size, self.size + prior.size)
+            self.size += prior.size
+
+    def __call__(self, z: Array) -> dict[str, Array]:
+        z = _vector(z, self.size)
+        return {name: prior(z[part]) for name, (prior, part) in self._parts.items()}
+
+
+def uniform(low: ArrayLike, high: ArrayLike, *, shape: Shape = None) -> Prior:
+    """Uniform between `low` and `high`."""
+    low, high = real_array("uniform(low)", low), real_array("uniform(high)", high)
+    shape = _shape("uniform", shape, low, high)
+    require("uniform(high)", high, high > low, "Give a value above `low`.")
+    return _elementwise(lambda z: _between(z, low, high), shape)
+
+
+def loguniform(low: ArrayLike, high: ArrayLike, *, shape: Shape = None) -> Prior:
+    """Uniform in the logarithm, between the values `low` and `high`."""
+    low, high = positive_array("loguniform(low)", low), positive_array("loguniform(high)", high)
+    shape = _shape("loguniform", shape, low, high)
+    require("loguniform(high)", high, high > low, "Give a value above `low`.")
+
+    def transform(z: Array) -> Array:
+        xp = namespace(z)
+        return xp.clip(xp.exp(_between(z, np.log(low), np.log(high))), low, high)
+
+    return _elementwise(transform, shape)
+
+
+def normal(mean: ArrayLike, sd: ArrayLike, *, shape: Shape = None) -> Prior:
+    """Normal with standard deviation `sd`."""
+    mean, sd = real_array("normal(mean)", mean), positive_array("normal(sd)", sd)
+    return _elementwise(lambda z: z * sd + mean, _shape("normal", shape, mean, sd))
+
+
+def lognormal(mu: ArrayLike, sigma: ArrayLike, *, shape: Shape = None) -> Prior:
+    """A value whose natural logarithm is normal(`mu`, `sigma`)."""
+    mu, sigma = real_array("lognormal(mu)", mu), positive_array("lognormal(sigma)", sigma)
+    shape = _shape("lognormal", shape, mu, sigma)
+    return _elementwise(lambda z: namespace(z).exp(z * sigma + mu), shape)
+
+
+def halfnormal(sd: ArrayLike, *, shape: Shape = None) -> Prior:
+    """The absolute value of a normal(0, `sd`)."""
+    sd = positive_array("halfnormal(sd)", sd)
+
+    def transform(z: Array) -> Array:
+        xp = namespace(z)
+        special = scipy_module(xp, "special")
+        # Each side works from its own tail probability, which must not underflow.
+        reach = 37.0 if z.dtype == np.float64 else 12.0
+        magnitude = xp.where(z < 0, -z, z)
+        tail = special.ndtr(-xp.minimum(magnitude, reach))
+        upper = xp.where(magnitude < reach, -special.ndtri(tail / 2), z + math.log(2) / reach)
+        return xp.where(z < 0, math.sqrt(2) * special.erfinv(tail), upper) * sd
+
+    return _elementwise(transform, _shape("halfnormal", shape, sd))
+
+
+def multivariate_normal(mean: ArrayLike, cov: ArrayLike) -> Prior:
+    """A normal vector with covariance matrix `cov`."""
+    _, root = covariance_matrix("multivariate_normal(cov)", cov)
+    return _linear("multivariate_normal", mean, root)
+
+
+def gaussian_process(
+    points: ArrayLike, *, length: ArrayLike, sd: ArrayLike = 1.0, mean: ArrayLike = 0.0
+) -> Prior:
+    """A smooth function's values at `points`, of shape (n,) or (n, axes).
+
+    The covariance is sd²·exp(−distance²/(2·length²)). `length` may be given per axis, and `sd` and
+    `mean` per point. Eigenvectors that together hold under a millionth of the variance are left
+    out, so `size` is often far below n.
+    """
+    points = real_array("gaussian_process(points)", points)
+    length = positive_array("gaussian_process(length)", length)
+    sd = positive_array("gaussian_process(sd)", sd)
+    if points.ndim not in (1, 2):
+        raise InputError(
+            f"gaussian_process(points): received shape {points.shape}. Give (n,) or (n, axes)."
+        )
+    points = points.reshape(len(points), -1)
+    require_broadcast("gaussian_process(length)", length.shape, points.shape[1:])
+    require_broadcast("gaussian_process(sd)", sd.shape, points.shape[:1])
+
+    squared_distance = sum(np.subtract.outer(axis, axis) ** 2 for axis in (points / length).T)
+    values, vectors = np.linalg.eigh(np.exp(-squared_distance / 2))
+    kept = np.flatnonzero(np.cumsum(values) > _NEGLECTED_VARIANCE * len(points))[::-1]
+    basis = vectors[:, kept] * np.sqrt(values[kept])
+    # LAPACK's signs are arbitrary; fix them against a vector with no symmetry.
+    basis *= np.copysign(1, np.cos(np.arange(len(points)) ** 2) @ basis)
+    return _linear("gaussian_process", mean, sd.reshape(-1, 1) * basis)
+
+
+def transformed(fn: Callable[[Array], Array], size: int) -> Prior:
+    """The distribution of `fn(z)`, where z holds `size` standard normals.
+
+    `fn` need not be invertible. It is called once here, on NumPy zeros, to learn its shape.
+    Gradient methods need it to be JAX code.
+    """
+    if not callable(fn):
+        raise InputError(f"transformed(fn): received {reprlib.repr(fn)}. Give a function of z.")
+    if not _is_count(size):
+        raise InputError(f"transformed(size): received {size!r}. Give a whole number above zero.")
+
+    def transform(z: Array) -> Array:
+        value = fn(z)
+        return namespace(z).asarray(value)
+
+    return Prior(transform, int(size), real_array("transformed: fn(0)", fn(np.zeros(size))).shape)
+
+
+def _as_prior(place: str, value: object) -> Prior:
+    if isinstance(value, Prior):
+        return value
+    if not is_continuous(value):
+        raise InputError(
+            f"{place}: received {reprlib.repr(value)}, which is not a continuous prior. Give one "
+            "such as rd.uniform(0, 1) or scipy.stats.gamma(2), or use rd.transformed."
+        )
+    quantiles = QuantileMap(place, value)
+    return Prior(quantiles, math.prod(quantiles.shape), quantiles.shape)
+
+
+def _between(z: Array, low: Array, high: Array) -> Array:
+    """Measure from the nearer end, which keeps both tails precise and inside the bounds."""
+    xp = namespace(z)
+    offset = scipy_module(xp, "special").ndtr(xp.where(z < 0, z, -z)) * (high - low)
+    return xp.where(z < 0, offset + low, -offset + high)
+
+
+def _elementwise(transform: Callable[[Array], Array], shape: tuple[int, ...]) -> Prior:
+    return Prior(lambda z: transform(z.reshape(shape)), math.prod(shape), shape)
+
+
+def _linear(name: str, mean: ArrayLike, basis: np.ndarray) -> Prior:
+    mean = real_array(f"{name}(mean)", mean)
+    require_broadcast(f"{name}(mean)", mean.shape, basis.shape[:1])
+    return Prior(lambda z: z @ basis.T + mean, basis.shape[1], basis.shape[:1])
+
+
+def _shape(name: str, shape: Shape, *arguments: np.ndarray) -> tuple[int, ...]:
+    """The shape asked for, or else the one that the arguments broadcast to."""
+    shapes = [argument.shape for argument in arguments]
+    if shape is None:
+        try:
+            return np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise InputError(
+                f"{name}: the arguments have shapes {shapes}, which do not broadcast. "
+                "Give numbers, or arrays of one shape."
+            ) from None
+    counts = shape if isinstance(shape, tuple | list) else (shape,)
+    if not all(map(_is_count, counts)):
+        raise InputError(f"{name}(shape): received {shape!r}. Give whole numbers above zero.")
+    target = tuple(map(int, counts))
+    for argument_shape in shapes:
+        require_broadcast(name, argument_shape, target)
+    return target
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, int | np.integer) and int(value) > 0
+
+
+def _vector(z: Array, size: int) -> Array:
+    z = namespace(z).asarray(z) * 1.0
+    if z.shape != (size,):
+        raise InputError(
+            f"z: received shape {z.shape}, but this prior takes shape {(size,)}. "
+            "Pass one point at a time, or use jax.vmap."
+        )
+    return z
