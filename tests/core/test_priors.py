@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
+from threadpoolctl import threadpool_limits
 
 from retrodict.errors import InputError
 from retrodict.problem import priors
@@ -100,6 +101,16 @@ def test_gaussian_process_is_truncated_but_keeps_its_covariance():
     expected = 9 * np.exp(-(np.subtract.outer(x, x) ** 2) / 0.08)
     np.testing.assert_allclose(covariance_of(prior), expected, atol=1e-4)
     np.testing.assert_array_equal(prior(np.zeros(prior.size)), x)
+
+
+def test_gaussian_process_on_a_symmetric_grid_does_not_depend_on_the_thread_count():
+    grid = np.indices((20, 20)).reshape(2, -1).T
+    values = []
+    for threads in (1, 2):
+        with threadpool_limits(threads):
+            prior = priors.gaussian_process(grid, length=4)
+        values.append(prior(np.ones(prior.size)))
+    np.testing.assert_array_equal(*values)
 
 
 @pytest.mark.parametrize(

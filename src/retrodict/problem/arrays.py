@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from retrodict.errors import InputError
 
@@ -71,6 +72,12 @@ def require_broadcast(place: str, shape: tuple[int, ...], target: tuple[int, ...
         )
 
 
+def repeatable_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`eigh` on one thread: the vectors of equal eigenvalues vary with the number of threads."""
+    with threadpool_limits(1):
+        return np.linalg.eigh(matrix)
+
+
 def covariance_matrix(place: str, value: object) -> tuple[np.ndarray, np.ndarray]:
     """A checked covariance C, which may be singular, and a square matrix R with R·Rᵀ = C."""
     matrix = real_array(place, value)
@@ -81,7 +88,7 @@ def covariance_matrix(place: str, value: object) -> tuple[np.ndarray, np.ndarray
     sd[sd == 0] = 1.0
     correlation = matrix / np.outer(sd, sd)
     require(place, matrix, np.abs(correlation - correlation.T) < 1e-6, "Give a symmetric matrix.")
-    values, vectors = np.linalg.eigh(correlation)
+    values, vectors = repeatable_eigh(correlation)
     if values[0] < -1e-10 * len(matrix):
         raise InputError(
             f"{place}: the correlation matrix has the negative eigenvalue {values[0]:.3g}, so "

@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-_MANTISSA_BITS = 36
+_MANTISSA_BITS = 32
 
 
 def probe(fn: Callable[[np.ndarray], list[Any]], dimension: int) -> list[list[np.ndarray]]:
     """The arrays that `fn` returns at a few fixed points, near to and far from the origin."""
     points = np.random.default_rng(0).standard_normal((3, dimension)) * [[0.1], [0.7], [1.5]]
-    return [[_rounded(value) for value in fn(z)] for z in points]
+    with threadpool_limits(1):
+        return [[_rounded(value) for value in fn(z)] for z in points]
 
 
 def program(fn: Callable[[Any], Any], dimension: int) -> list[object]:

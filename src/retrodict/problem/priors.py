@@ -17,6 +17,7 @@ from retrodict.problem.arrays import (
     namespace,
     positive_array,
     real_array,
+    repeatable_eigh,
     require,
     require_broadcast,
     scipy_module,
@@ -140,7 +141,7 @@ def gaussian_process(
     require_broadcast("gaussian_process(sd)", sd.shape, points.shape[:1])
 
     squared_distance = sum(np.subtract.outer(axis, axis) ** 2 for axis in (points / length).T)
-    values, vectors = np.linalg.eigh(np.exp(-squared_distance / 2))
+    values, vectors = repeatable_eigh(np.exp(-squared_distance / 2))
     kept = np.flatnonzero(np.cumsum(values) > _NEGLECTED_VARIANCE * len(points))[::-1]
     basis = vectors[:, kept] * np.sqrt(values[kept])
     # LAPACK's signs are arbitrary; fix them against a vector with no symmetry.
