@@ -1,0 +1,17 @@
+"""Bayesian inversion: measurements in, plausible causes out, with honest uncertainty."""
+
+from retrodict.lazy import exports
+
+__all__, __getattr__ = exports(
+    __name__,
+    {
+        "errors": "InputError",
+        "methods": "HMC",
+        "problem.noise": "Noise",
+        "problem.priors": "uniform loguniform normal lognormal halfnormal multivariate_normal "
+        "gaussian_process transformed",
+        "problem.problem": "Problem differentiable",
+        "results.result": "Result load",
+        "sampling": "sample sample_many",
+    },
+)

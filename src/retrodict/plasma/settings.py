@@ -1,11 +1,38 @@
 """The `[prior]` table of a machine file."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Positive = Annotated[float, Field(gt=0, strict=True)]
 
 
 class PriorSettings(BaseModel):
-    """What is believed of the plasma before the measurements."""
+    """What is believed of the plasma before the measurements. Units are SI.
+
+    A setting left as None follows the vessel or is learnt from the shot.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    modes: int = 4
+    form: Literal["auto", "modes", "free"] = "auto"
+    """A profile with modes, a free-form field, or the latter only where the former fails."""
+    modes: int = Field(4, ge=1, le=8, strict=True)
+    """The highest azimuthal mode number."""
+    mode_amplitude: Positive = Field(0.03, le=0.5)
+    """The median scale of mode 1; that of mode n is smaller by 1/n."""
+    max_frequency: Positive | None = None
+    """Modes turn at up to this frequency, either way. By default, half the sampling rate."""
+    centre: tuple[float, float] = (0.0, 0.0)
+    """Where the plasma's centre is expected."""
+    centre_sd: Positive | None = None
+    """How far it strays along each axis. By default an eighth of the wall radius, or less where
+    the plasma would otherwise reach the wall."""
+    radial_length: Positive | None = None
+    """The correlation length of the profile's finer features. Learnt by default."""
+    radial_terms: int = Field(16, ge=4, le=48, strict=True)
+    """The number of cosines in the profile, which sets the finest feature it can hold."""
+    window: int = Field(32, ge=8, le=256, strict=True)
+    """The most samples in one window."""
+    max_rate: Positive = 1e6
+    """Faster shots are averaged down to at most this sampling rate."""

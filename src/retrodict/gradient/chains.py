@@ -1,0 +1,195 @@
+"""The schedule of one target's chains: warm up, draw, judge, and warm up again if that pays."""
+
+import math
+import time
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from retrodict.gradient.sweep import MAX_STEPS, SWEEPS, Trace, Tuning, advance
+from retrodict.gradient.target import Target
+from retrodict.results.diagnostics import ess_and_rhat, rhat_limit
+
+DIVERGENCE_LIMIT = 0.002
+_WARM_UP = (1, 1, 2)  # Compiled calls between refits.
+_FIRST_LOOK = 4  # Compiled calls before convergence is first judged.
+
+
+class Goal(NamedTuple):
+    """When to stop: at this ESS with R-hat in bounds, or else at the first limit."""
+
+    ess: float
+    max_draws: int
+    """For each chain."""
+    max_gradients: float = math.inf
+    """For each target."""
+    deadline: float = math.inf
+    """On the clock of `time.monotonic`."""
+
+
+@dataclass(frozen=True)
+class Chains:
+    """The draws after warm-up, and the diagnostics of the target's monitored quantities."""
+
+    target: Target
+    trace: Trace
+    ess: np.ndarray
+    rhat: np.ndarray
+    rhat_limit: float
+    gradients: int
+    rounds: int
+
+    @property
+    def divergent(self) -> bool:
+        return bool(self.trace.diverging.mean() > DIVERGENCE_LIMIT)
+
+
+class _Request(NamedTuple):
+    target: Target
+    positions: np.ndarray
+    seed: int
+    tuning: Tuning
+
+
+class _Run:
+    """One target's chains. Its methods yield requests for sweeps and are sent the answers."""
+
+    def __init__(
+        self, target: Target, starts: np.ndarray, goal: Goal, rng: np.random.Generator
+    ) -> None:
+        self.target, self.positions, self.goal, self.rng = target, starts, goal, rng
+        self.tuning = Tuning(starts.shape[1] ** -0.25, math.pi / 2, acceptance=0.8, gain=0.0)
+        self.gradients = self.rounds = 0
+
+    def sweep(self, calls: int, gain: float = 0.0) -> Generator[_Request, tuple, Trace]:
+        traces = []
+        for _ in range(calls):
+            seed = int(self.rng.integers(2**63))
+            tuning = self.tuning._replace(gain=gain)
+            trace, step_size = yield _Request(self.target, self.positions, seed, tuning)
+            self.positions = trace.position[:, -1]
+            self.tuning = self.tuning._replace(step_size=float(step_size))
+            self.gradients += int((trace.n_steps + self.target.moves).sum()) + len(self.positions)
+            self.rounds += 1
+            traces.append(trace)
+            if self.spent:
+                break
+        return _join(traces)
+
+    @property
+    def spent(self) -> bool:
+        return self.gradients >= self.goal.max_gradients or time.monotonic() >= self.goal.deadline
+
+    def adapt(self, trace: Trace) -> None:
+        """Restart stranded chains, and refit the metric to the others."""
+        recent = trace.position.shape[1] // 2
+        mass = trace.log_mass[:, recent:].mean(axis=1)
+        # Within one mode the log density scatters by √(dimension / 2).
+        sound = mass > mass.max() - 12 - 3 * math.sqrt(trace.white.shape[2] / 2)
+        spares = self.rng.choice(np.flatnonzero(sound), len(sound))
+        self.positions = self.positions[np.where(sound, np.arange(len(sound)), spares)]
+        draws = trace.position[sound, recent:]
+        self.target = self.target.refit(self.rng.permutation(np.concatenate(draws)))
+
+    def lengthen(self, trace: Trace) -> None:
+        length = np.clip(_quarter_period(trace), self.tuning.length / 2, 2 * self.tuning.length)
+        self.tuning = self.tuning._replace(length=float(length))
+
+    def settle(self, calls: int) -> Generator[_Request, tuple, None]:
+        """Tune the step size and the trajectory length to the present metric."""
+        yield from self.sweep(1, gain=0.7)
+        self.lengthen((yield from self.sweep(calls, gain=0.25)))
+
+    def judge(self, trace: Trace) -> Chains:
+        ess, rhat = ess_and_rhat(self.target.monitor(trace.position))
+        limit = rhat_limit(len(self.positions), ess.min(), ess.size)
+        return Chains(self.target, trace, ess, rhat, limit, self.gradients, self.rounds)
+
+    def schedule(self) -> Generator[_Request, tuple, Chains]:
+        goal = self.goal
+        for calls in _WARM_UP:
+            self.adapt((yield from self.sweep(calls, gain=1.0)))
+        yield from self.settle(1)
+        budget = goal.max_draws // SWEEPS
+        calls = max(_FIRST_LOOK, math.ceil(goal.ess / len(self.positions) / SWEEPS))
+        traces: list[Trace] = []
+        retunings = 0
+        while True:
+            calls = max(1, min(calls, budget))
+            traces.append((yield from self.sweep(calls)))
+            budget -= calls
+            chains = self.judge(_join(traces))
+            mixed = chains.rhat.max() <= chains.rhat_limit and not chains.divergent
+            shortfall = goal.ess / max(chains.ess.min(), 1.0)
+            if (mixed and shortfall <= 1) or budget <= 0 or self.spent:
+                return chains
+            made = chains.trace.position.shape[1] // SWEEPS
+            slow = shortfall > 4 * 2**retunings
+            if (slow or chains.divergent) and retunings < 3 and budget > 3 * made:
+                retunings += 1
+                if chains.divergent:
+                    self.tuning = self.tuning._replace(acceptance=(1 + self.tuning.acceptance) / 2)
+                self.lengthen(chains.trace)
+                self.adapt(chains.trace)
+                yield from self.settle(2)
+                traces, calls = [], made
+            else:
+                calls = math.ceil(made * np.clip(1.1 * shortfall - 1, 0.2, 2))
+
+
+def run_chains(
+    targets: list[Target], starts: list[np.ndarray], goal: Goal, rng: np.random.Generator
+) -> list[Chains]:
+    """Sample targets of one shape side by side, each from its own starts (chain, z)."""
+    runs = [
+        _Run(target, start, goal, stream).schedule()
+        for target, start, stream in zip(targets, starts, rng.spawn(len(targets)), strict=True)
+    ]
+    requests = [next(run) for run in runs]
+    finished: dict[int, Chains] = {}
+    while active := [i for i in range(len(runs)) if i not in finished]:
+        # Finished targets repeat their last request, so that the batch keeps its compiled shape.
+        batch, positions, seeds, tunings = zip(*requests, strict=True)
+        steps = max(tunings[i].length / tunings[i].step_size for i in active)
+        tuning = Tuning(*np.array(tunings).T)
+        answer = advance(
+            list(batch), np.array(positions), np.array(seeds), tuning, _vary(steps, rng)
+        )
+        traces, step_sizes = [np.asarray(field) for field in answer[0]], np.asarray(answer[1])
+        for i in active:
+            try:
+                requests[i] = runs[i].send((Trace(*(field[i] for field in traces)), step_sizes[i]))
+            except StopIteration as stop:
+                finished[i] = stop.value
+    return [finished[i] for i in range(len(runs))]
+
+
+def _vary(steps: float, rng: np.random.Generator) -> np.ndarray:
+    """Leapfrog counts spread around a mean, so that no direction can resonate."""
+    spread = 0.5 + (rng.permutation(SWEEPS) + rng.random()) / SWEEPS
+    return np.clip(np.floor(min(steps, MAX_STEPS) * spread + rng.random(SWEEPS)), 1, None).astype(
+        int
+    )
+
+
+def _quarter_period(trace: Trace) -> float:
+    """The trajectory length that decorrelates the widest direction.
+
+    A trajectory of length t leaves a correlation cos(t/σ) along a Gaussian direction of width σ.
+    The direction is found on half of the chains and measured on the rest, which keeps its
+    choice from fitting noise.
+    """
+    white = trace.white - trace.white.mean(axis=1, keepdims=True)
+    widths = []
+    for found, measured in ((white[::2], white[1::2]), (white[1::2], white[::2])):
+        direction = np.linalg.svd(np.concatenate(found), full_matrices=False)[2][0]
+        widths.append((measured @ direction).std())
+    return (
+        math.pi / 2 * max(np.mean(widths), np.sqrt((white**2).mean(axis=(0, 1)).max()) / 1.2, 1.0)
+    )
+
+
+def _join(traces: list[Trace]) -> Trace:
+    return Trace(*(np.concatenate(field, axis=1) for field in zip(*traces, strict=True)))

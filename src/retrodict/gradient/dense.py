@@ -1,0 +1,128 @@
+"""Targets with one dense Gauss–Newton metric, and their starts."""
+
+import dataclasses
+import functools
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from retrodict.errors import InputError
+from retrodict.gradient.optimise import Peak, climb
+from retrodict.gradient.sweep import SWEEPS
+from retrodict.gradient.target import Frame, Target
+from retrodict.problem.arrays import Data
+from retrodict.problem.problem import Problem
+
+_NEGLIGIBLE = 8.0  # A peak this far below the heaviest, in log mass, gets no chain.
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenseTarget(Target):
+    """A target whose metric is its curvature, averaged over warm-up draws."""
+
+    approximation: Frame | None = None
+
+    @abstractmethod
+    def curvature(self, z: jax.Array) -> jax.Array:
+        """A positive definite stand-in for minus the Hessian of the log density. Traced."""
+
+    def frame(self, held: jax.Array) -> Frame:
+        assert self.approximation is not None
+        return self.approximation
+
+    def refit(self, draws: np.ndarray) -> Self:
+        count = 32 if draws.shape[1] < 300 else 4
+        curvature = sum(np.asarray(self.quadratic(z)[2]) for z in draws[:count])
+        factor = np.linalg.cholesky(curvature / len(draws[:count]))
+        return dataclasses.replace(self, approximation=Frame(draws.mean(axis=0), factor))  # type: ignore[arg-type]
+
+    def quadratic(self, z: np.ndarray) -> tuple[jax.Array, jax.Array, jax.Array]:
+        return _quadratic(dataclasses.replace(self, approximation=None), z)
+
+    def started(
+        self, guesses: np.ndarray, chains: int, rng: np.random.Generator
+    ) -> tuple[Self, np.ndarray]:
+        """Climb from each guess, and share the chains among the distinct peaks that matter.
+
+        Chains that then disagree are what tells a posterior with several modes.
+        """
+        found = [climb(self.quadratic, guess) for guess in guesses]
+        found = [peak for peak in found if np.isfinite(peak.log_density)]
+        if not found:
+            raise InputError(
+                f"The log density or its gradient is not finite at any of {len(guesses)} draws "
+                "from the prior. Check that the model gives finite values across the prior, and "
+                "narrow the prior where it cannot."
+            )
+        found.sort(key=lambda peak: -peak.log_mass)
+        peaks: list[Peak] = []
+        for peak in found:
+            heavy = peak.log_mass > found[0].log_mass - _NEGLIGIBLE
+            if heavy and all(known.distance(peak.position) > 1 for known in peaks):
+                peaks.append(peak)
+        starts = [self._near(peaks[chain % len(peaks)], rng) for chain in range(chains)]
+        return self.refit(peaks[0].position[None]), np.array(starts)
+
+    def _near(self, peak: Peak, rng: np.random.Generator) -> np.ndarray:
+        """A draw from Laplace's approximation, pulled in while the density there is too low."""
+        for spread in 0.5 ** np.arange(20):
+            z = peak.draw(rng, spread)
+            value, gradient, _ = self.quadratic(z)
+            if value > peak.log_density - len(z) - 5 and np.isfinite(gradient).all():
+                return z
+        return peak.position
+
+
+@jax.jit
+def _quadratic(target: DenseTarget, z: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    return *jax.value_and_grad(target.log_density)(z), target.curvature(z)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class ProblemTarget(DenseTarget):
+    """A `Problem`, with its own data or with `data` in their place."""
+
+    problem: Problem = field(metadata={"static": True})
+    data: Data = None
+
+    def log_density(self, z: jax.Array) -> jax.Array:
+        return self.problem.log_density(z, self.data)
+
+    def curvature(self, z: jax.Array) -> jax.Array:
+        if self.problem.has_residuals:
+            jacobian = _jacobian(lambda z: self.problem.information(z, self.data), z)
+            return jacobian.T @ jacobian + jnp.eye(len(z))
+        # Without residuals, the Hessian is made no flatter than the prior.
+        values, vectors = jnp.linalg.eigh(jax.jacrev(jax.grad(self.log_density))(z))
+        return vectors * jnp.maximum(jnp.abs(values), 1) @ vectors.T
+
+    def monitor(self, draws: np.ndarray) -> np.ndarray:
+        values = parameters(self.problem, draws).values()
+        return np.concatenate([value.reshape(*draws.shape[:2], -1) for value in values], axis=2)
+
+
+def _jacobian(fn: Callable, z: jax.Array) -> jax.Array:
+    try:
+        return jax.jacfwd(fn)(z)
+    except TypeError:  # A `custom_vjp`, as in most ODE solvers, has no forward mode.
+        return jax.jacrev(fn)(z)
+
+
+def parameters(problem: Problem, draws: np.ndarray) -> dict[str, np.ndarray]:
+    """The parameters' values, (chain, draw, ...), at draws (chain, draw, z)."""
+    batches = [
+        _parameters(problem, batch) for batch in np.split(draws, draws.shape[1] // SWEEPS, axis=1)
+    ]
+    names = problem.parameters(draws[0, 0])
+    return {name: np.concatenate([batch[name] for batch in batches], axis=1) for name in names}
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _parameters(problem: Problem, draws: jax.Array) -> dict[str, jax.Array]:
+    return jax.vmap(jax.vmap(problem.parameters))(draws)

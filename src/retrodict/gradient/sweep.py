@@ -1,0 +1,115 @@
+"""The compiled step of the sampler: moves of the held coordinates, then an HMC trajectory."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from blackjax.mcmc import hmc
+
+from retrodict.gradient.target import Frame, Target
+
+SWEEPS = 10
+"""Sweeps in one compiled call."""
+MAX_STEPS = 256
+
+
+class Tuning(NamedTuple):
+    """HMC's settings, in white coordinates. A `gain` above zero lets the step size adapt."""
+
+    step_size: float
+    length: float
+    acceptance: float
+    gain: float
+
+
+class Trace(NamedTuple):
+    """What the sweeps did; every field starts with (chain, draw)."""
+
+    position: jax.Array
+    white: jax.Array
+    log_mass: jax.Array
+    """The log density in white coordinates, which compares chains in different frames fairly."""
+    acceptance_rate: jax.Array
+    diverging: jax.Array
+    n_steps: jax.Array
+    step_size: jax.Array
+    moved: jax.Array
+
+
+class _Chain(NamedTuple):
+    held: jax.Array
+    frame: Frame
+    state: hmc.HMCState
+
+
+def _white_density(target: Target, held: jax.Array, frame: Frame) -> Callable:
+    volume = frame.log_volume()
+    return lambda white: target.log_density(jnp.concatenate([held, frame.position(white)])) + volume
+
+
+def _begin(target: Target, z: jax.Array) -> _Chain:
+    held, free = jnp.split(z, [target.held])
+    frame = target.frame(held)
+    return _Chain(held, frame, hmc.init(frame.whiten(free), _white_density(target, held, frame)))
+
+
+def _move(target: Target, chain: _Chain, key: jax.Array) -> tuple[_Chain, jax.Array]:
+    propose_key, accept_key = jax.random.split(key)
+    held, log_ratio = target.propose(propose_key, chain.held)
+    frame = target.frame(held)
+    state = hmc.init(chain.state.position, _white_density(target, held, frame))
+    log_ratio += state.logdensity - chain.state.logdensity
+    accept = jnp.log(jax.random.uniform(accept_key)) < log_ratio
+    proposal = _Chain(held, frame, state)
+    return jax.tree.map(lambda new, old: jnp.where(accept, new, old), proposal, chain), accept
+
+
+def _sweep(
+    target: Target, chain: _Chain, key: jax.Array, step_size: jax.Array, steps: jax.Array
+) -> tuple[_Chain, Trace]:
+    move_key, jitter_key, hmc_key = jax.random.split(key, 3)
+    moved = jnp.zeros(())
+    if target.moves:
+        keys = jax.random.split(move_key, target.moves)
+        chain, accepted = jax.lax.scan(lambda c, k: _move(target, c, k), chain, keys)
+        moved = accepted.mean()
+    # An occasional short step frees a chain from a place too sharp for the usual one.
+    step_size *= jnp.minimum(1.0, 0.15 + 6 * jax.random.uniform(jitter_key))
+    density = _white_density(target, chain.held, chain.frame)
+    unit = jnp.ones_like(chain.state.position)
+    state, info = hmc.build_kernel()(hmc_key, chain.state, density, step_size, unit, steps)
+    position = jnp.concatenate([chain.held, chain.frame.position(state.position)])
+    facts = (info.acceptance_rate, info.is_divergent, steps, step_size, moved)
+    return chain._replace(state=state), Trace(position, state.position, state.logdensity, *facts)
+
+
+def _run(
+    target: Target, positions: jax.Array, key: jax.Array, tuning: Tuning, steps: jax.Array
+) -> tuple[Trace, jax.Array]:
+    def sweep(carry: tuple, inputs: tuple) -> tuple[tuple, Trace]:
+        (chains, step_size), (key, count) = carry, inputs
+        keys = jax.random.split(key, len(positions))
+        chains, trace = jax.vmap(lambda c, k: _sweep(target, c, k, step_size, count))(chains, keys)
+        step_size *= jnp.exp(tuning.gain * (trace.acceptance_rate.mean() - tuning.acceptance))
+        return (chains, step_size), trace
+
+    chains = jax.vmap(lambda z: _begin(target, z))(positions)
+    inputs = jax.random.split(key, SWEEPS), steps
+    (_, step_size), trace = jax.lax.scan(sweep, (chains, tuning.step_size), inputs)
+    return jax.tree.map(lambda field: field.swapaxes(0, 1), trace), step_size
+
+
+@functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
+def advance(
+    targets: list[Target], positions: jax.Array, seeds: jax.Array, tuning: Tuning, steps: jax.Array
+) -> tuple[Trace, jax.Array]:
+    """`SWEEPS` sweeps of every chain of every target, and each target's adapted step size.
+
+    `positions` is (target, chain, z); `seeds` and the fields of `tuning` are (target,).
+    `steps`, (SWEEPS,), holds the leapfrog counts, which the whole batch shares.
+    """
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *targets)
+    keys = jax.vmap(jax.random.key)(seeds)
+    return jax.vmap(_run, in_axes=(0, 0, 0, 0, None))(stacked, positions, keys, tuning, steps)

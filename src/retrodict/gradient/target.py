@@ -1,0 +1,74 @@
+"""What HMC needs to know of a posterior: the hook for problems that know their own shape."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+
+
+class Frame(NamedTuple):
+    """A Gaussian approximation, as the map from white coordinates: mean + factor⁻ᵀ·white.
+
+    `factor` is the lower Cholesky factor of its precision, which is HMC's metric.
+    """
+
+    mean: jax.Array
+    factor: jax.Array
+
+    @classmethod
+    def of(cls, precision: jax.Array, pull: jax.Array) -> Self:
+        """The frame of the density exp(pull·z − zᵀ·precision·z / 2)."""
+        factor = jax.lax.linalg.cholesky(precision, symmetrize_input=False)
+        return cls(jax.scipy.linalg.cho_solve((factor, True), pull), factor)
+
+    def position(self, white: jax.Array) -> jax.Array:
+        return self.mean + solve_triangular(self.factor, white, lower=True, trans="T")
+
+    def whiten(self, position: jax.Array) -> jax.Array:
+        return (position - self.mean) @ self.factor
+
+    def log_volume(self) -> jax.Array:
+        return -jnp.log(jnp.diagonal(self.factor)).sum()
+
+
+class Target(ABC):
+    """A posterior over z = (held, free), with a Gaussian approximation to free given held.
+
+    HMC moves the free coordinates under that approximation's metric. The held ones, which are
+    those that reshape the rest (a frequency, a scale), move by Metropolis–Hastings, and carry
+    the free ones along at fixed white coordinates. The approximation sets only the speed: both
+    steps are corrected by `log_density`.
+
+    A target is a JAX pytree, so that targets of one shape share their compiled code.
+    """
+
+    moves: ClassVar[int] = 0
+    """Proposals for the held coordinates in each sweep."""
+
+    @property
+    def held(self) -> int:
+        """The number of held coordinates, which come first in z."""
+        return 0
+
+    @abstractmethod
+    def log_density(self, z: jax.Array) -> jax.Array:
+        """The unnormalised log posterior. Traced."""
+
+    @abstractmethod
+    def frame(self, held: jax.Array) -> Frame:
+        """The approximation to the free coordinates. Traced."""
+
+    def propose(self, key: jax.Array, held: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """New held coordinates, and log q(old | new) − log q(new | old). Traced."""
+        return held, jnp.zeros(())
+
+    @abstractmethod
+    def refit(self, draws: np.ndarray) -> Self:
+        """The same posterior, with its approximation fitted to warm-up draws (draw, z)."""
+
+    @abstractmethod
+    def monitor(self, draws: np.ndarray) -> np.ndarray:
+        """The quantities that must converge, (chain, draw, ...), from draws (chain, draw, z)."""

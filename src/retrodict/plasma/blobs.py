@@ -1,0 +1,52 @@
+"""A free-form density: overlapping Gaussian blobs on a grid, with non-negative heights."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from retrodict.plasma.field import Field, disc
+
+_AXIS = np.linspace(-0.95, 0.95, 10)
+_WIDTH = 0.55 * (_AXIS[1] - _AXIS[0])
+_USED = np.argwhere(np.hypot(_AXIS[:, None], _AXIS) < 1.1)
+
+
+@dataclass(frozen=True)
+class Blobs(Field):
+    """Its coefficients are the heights. Equal heights give a flat density of that height."""
+
+    modes: int
+
+    @property
+    def size(self) -> int:
+        return len(_USED)
+
+    def density(self, coefficients: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+        along_x, along_y = _shares(x), _shares(y)
+        rows: dict[int, jax.Array | float] = dict.fromkeys(range(len(_AXIS)), 0.0)
+        for height, (row, column) in zip(coefficients, _USED, strict=True):
+            rows[row] += height * along_y[column]
+        return sum(along_x[row] * total for row, total in rows.items()) / (
+            sum(along_x) * sum(along_y)
+        )
+
+    def centre(self, coefficients: jax.Array) -> jax.Array:
+        """The centroid."""
+        x, y, weight = disc(16, 32, coefficients.dtype)
+        mass = self.basis(x, y) * weight
+        moments = np.array([mass.sum(1), mass @ x, mass @ y], coefficients.dtype)
+        total, *first = jnp.tensordot(moments, coefficients, 1, precision="highest")
+        return jnp.stack(first) / (total + 1e-30)
+
+    def basis(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Each blob at unit height, (blob, ...), at fixed points."""
+        along_x, along_y = np.array(_shares(x)), np.array(_shares(y))
+        return along_x[_USED[:, 0]] * along_y[_USED[:, 1]] / (along_x.sum(0) * along_y.sum(0))
+
+
+def _shares(x: jax.Array | np.ndarray) -> list:
+    xp = x.__array_namespace__()
+    x = xp.clip(x, -1, 1)
+    return [xp.exp(-((x - float(node)) ** 2) / float(2 * _WIDTH**2)) for node in _AXIS]

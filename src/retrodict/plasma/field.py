@@ -1,0 +1,118 @@
+"""A plasma at one instant, as a function of coefficients, and what follows from its density.
+
+Lengths are in wall radii. Coefficients run along the first axis, and any further axes broadcast
+against the points.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import retrodict.gradient  # noqa: F401  (for 64-bit floats)
+
+_NODES = 32
+
+
+class Nodes(NamedTuple):
+    """Quadrature nodes along lines; each field is (line, node)."""
+
+    x: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+
+    @classmethod
+    def along(cls, segments: np.ndarray) -> Self:
+        """Nodes for segments (line, end, axis).
+
+        Gauss–Legendre nodes crowd at the ends; an arcsine map spreads them towards the middle,
+        where the plasma is.
+        """
+        nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+        stretch = 0.95
+        share = (1 + np.arcsin(stretch * nodes) / np.arcsin(stretch)) / 2
+        weights = weights / np.sqrt(1 - (stretch * nodes) ** 2)
+        start, path = segments[:, 0], segments[:, 1] - segments[:, 0]
+        x, y = start.T[..., None] + path.T[..., None] * share
+        return cls(x, y, np.hypot(*path.T)[:, None] * weights / weights.sum())
+
+
+class Field(ABC):
+    """A family of densities. Instances are immutable and hashable."""
+
+    modes: int
+    """The highest mode number that is reported."""
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The number of coefficients."""
+
+    @abstractmethod
+    def density(self, coefficients: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+        """The density, as if there were no wall."""
+
+    @abstractmethod
+    def centre(self, coefficients: jax.Array) -> jax.Array:
+        """The origin of the profile and the modes, (2, ...)."""
+
+    def inside(self, coefficients: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+        """The density, which is zero beyond the wall."""
+        return jnp.where(x * x + y * y > 1 + 1e-6, 0, self.density(coefficients, x, y))
+
+    def integrals(self, coefficients: jax.Array, nodes: Nodes) -> jax.Array:
+        """Line integrals (..., line), from coefficients (coefficient, ..., line or 1)."""
+        return (self.density(coefficients[..., None], nodes.x, nodes.y) * nodes.weight).sum(-1)
+
+    def inventory(self, coefficients: jax.Array) -> jax.Array:
+        """The integral over the vessel's section."""
+        x, y, weight = disc(24, 24, coefficients.dtype)
+        return (self.density(coefficients[..., None], x, y) * weight).sum(-1)
+
+    def rings(self, coefficients: jax.Array, radius: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The Fourier series n₀·[1 + Σ Re(aₙ·exp(−inθ))] on circles about the centre.
+
+        Gives n₀, (..., radius), and the complex aₙ, (mode, ..., radius).
+        """
+        angle = np.linspace(0, 2 * np.pi, 4 * self.modes + 1, dtype=coefficients.dtype)[:-1]
+        x, y = (jnp.outer(wave(angle), radius).ravel() for wave in (np.cos, np.sin))
+        values = self._around(coefficients[..., None], x, y)
+        values = values.reshape(*coefficients.shape[1:], len(angle), -1)
+        phases = np.outer(np.arange(self.modes + 1, dtype=angle.dtype), angle)
+        waves = np.vstack([np.cos(phases), 2 * np.sin(phases[1:])]) / len(angle)
+        waves[1 : self.modes + 1] *= 2
+        series = jnp.einsum("na,...ar->n...r", waves, values, precision="highest")
+        return series[0], jax.lax.complex(*jnp.split(series[1:] / (series[0] + 1e-30), 2))
+
+    def mode_means(self, coefficients: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The means of |aₙ| and of aₙ over the section, weighted by n₀; each (mode, ...)."""
+        radius = jnp.linspace(1 / 32, 31 / 32, 16, dtype=coefficients.dtype)
+        profile, modes = self.rings(coefficients, radius)
+        weight = profile * radius + 1e-30
+        modes = modes * (weight / weight.sum(-1, keepdims=True))
+        return jnp.sqrt(modes.real**2 + modes.imag**2).sum(-1), modes.sum(-1)
+
+    def _around(self, coefficients: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+        """The density at offsets from the centre."""
+        centre_x, centre_y = self.centre(coefficients)
+        return self.inside(coefficients, x + centre_x, y + centre_y)
+
+
+def disc(radii: int, angles: int, dtype: np.dtype) -> np.ndarray:
+    """Quadrature over the vessel's section: x, y and weight, (3, node)."""
+    nodes, weights = np.polynomial.legendre.leggauss(radii)
+    radius = (1 + nodes[:, None]) / 2
+    points = radius * np.exp(2j * np.pi * np.arange(angles) / angles)
+    weights = np.broadcast_to(np.pi / angles * weights[:, None] * radius, points.shape)
+    return np.array([points.real, points.imag, weights], dtype).reshape(3, -1)
+
+
+@jax.custom_jvp
+def softplus(x: jax.Array) -> jax.Array:
+    """Faster than `jax.nn.softplus` on a CPU, and as accurate in absolute terms."""
+    return jnp.where(x > 30, x, jnp.log(1 + jnp.exp(x)))
+
+
+softplus.defjvps(lambda change, _, x: change / (1 + jnp.exp(-x)))

@@ -1,0 +1,143 @@
+"""A radial profile about a shifted centre, times azimuthal modes.
+
+    density = softplus(g(r)) · positive(1 + Σₙ |aₙ(r)|·cos(nθ − arg aₙ(r)))
+
+g is a falling mean plus a sum of cosines. aₙ(r) is a complex quadratic in r²/(r² + const), times
+a factor that rises from zero as rⁿ. `positive` is the identity above 0.1, so the density is
+linear in the modes unless they are very deep.
+"""
+
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from retrodict.plasma.field import Field, Nodes, softplus
+
+REACH = 1.25
+"""The cosines end at this radius, and only the mean goes on."""
+PARTS = 6
+"""A mode's coefficients: the real and imaginary parts of its level, slope and bend in radius."""
+_CORE = 0.2  # Modes fade inside this radius.
+_MIDDLE = 0.4  # A mode's slope changes sign at this radius.
+_KNEE = 0.1
+
+
+@dataclass(frozen=True)
+class Modal(Field):
+    """Its coefficients are the profile's cosines, then the centre, then each mode's parts."""
+
+    terms: int
+    modes: int
+
+    @property
+    def slow(self) -> int:
+        """The number of coefficients of the profile and the centre."""
+        return self.terms + 2
+
+    @property
+    def size(self) -> int:
+        return self.slow + PARTS * self.modes
+
+    @property
+    def shift(self) -> slice:
+        return slice(self.terms, self.slow)
+
+    def mode(self, index: int) -> slice:
+        return slice(self.slow + PARTS * index, self.slow + PARTS * (index + 1))
+
+    @property
+    def signs(self) -> np.ndarray:
+        """With `partner`, multiplication by i: −1 on a mode's real parts, +1 on its imaginary."""
+        return np.r_[np.zeros(self.slow), np.tile([-1.0, 1.0], PARTS // 2 * self.modes)]
+
+    @property
+    def partner(self) -> np.ndarray:
+        """The order that swaps the modes' real and imaginary parts."""
+        return np.arange(self.size) - self.signs.astype(int)
+
+    def centre(self, coefficients: jax.Array) -> jax.Array:
+        return coefficients[self.shift]
+
+    def density(self, coefficients: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+        values = list(coefficients)
+        centre_x, centre_y = values[self.shift]
+        return self._centred(values, x - centre_x, y - centre_y)
+
+    def moments(self, slow: jax.Array, nodes: Nodes) -> jax.Array:
+        """Line integrals of the profile, then of a unit of each mode coefficient.
+
+        `slow` is (profile and centre, ...), and the result (1 + mode coefficients, ..., line).
+        """
+        *amplitudes, centre_x, centre_y = slow[..., None, None]
+        x, y = nodes.x - centre_x, nodes.y - centre_y
+        mass = profile(amplitudes, x * x + y * y) * nodes.weight
+        shapes = [mass * shape for shape in _shapes(x * x + y * y)]
+        pairs = _harmonics(x, y, self.modes)
+        terms = [shape * harmonic for pair in pairs for shape in shapes for harmonic in pair]
+        return jnp.stack([term.sum(-1) for term in [mass, *terms]])
+
+    def _around(self, coefficients: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+        # The wall is left out: cutting circles would give a shifted round plasma false modes.
+        return self._centred(list(coefficients), x, y)
+
+    def _centred(self, values: list[jax.Array], x: jax.Array, y: jax.Array) -> jax.Array:
+        shapes, factor = _shapes(x * x + y * y), jnp.ones((), values[0].dtype)
+        for mode, pair in enumerate(_harmonics(x, y, self.modes)):
+            for part, harmonic in enumerate(pair):
+                weights = values[self.mode(mode)][part::2]
+                factor += harmonic * sum(w * s for w, s in zip(weights, shapes, strict=True))
+        tail = _KNEE**2 / (2 * _KNEE - jnp.minimum(factor, _KNEE))
+        return profile(values[: self.terms], x * x + y * y) * jnp.where(
+            factor > _KNEE, factor, tail
+        )
+
+
+def profile(amplitudes: list[jax.Array], radius_squared: jax.Array) -> jax.Array:
+    """softplus(g(r)), from the cosines' amplitudes."""
+    # A series in r² has no square root, whose derivative would fail at the centre.
+    angle_squared = jnp.where(radius_squared < REACH**2, radius_squared, REACH**2)
+    angle_squared *= (math.pi / REACH) ** 2
+    cosine = jnp.zeros_like(angle_squared)
+    for k in range(8, -1, -1):
+        cosine = cosine * angle_squared + (-1) ** k / math.factorial(2 * k)
+    return softplus(2.5 - 8 * radius_squared + _chebyshev_sum(amplitudes, cosine))
+
+
+@jax.custom_jvp
+def _chebyshev_sum(amplitudes: list[jax.Array], x: jax.Array) -> jax.Array:
+    later, last = jnp.zeros_like(x), jnp.zeros_like(x)
+    for amplitude in amplitudes[:0:-1]:
+        later, last = last, amplitude + 2 * x * last - later
+    return amplitudes[0] + x * last - later
+
+
+@_chebyshev_sum.defjvp
+def _chebyshev_sum_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+    """Differentiating Clenshaw's recurrence in reverse would store each of its steps."""
+    (amplitudes, x), (d_amplitudes, d_x) = primals, tangents
+    terms, slopes = [jnp.ones_like(x), x], [0.0, 0.0]
+    for k in range(2, len(amplitudes)):
+        terms.append(2 * terms[k // 2] * terms[k - k // 2] - terms[k % 2])
+    for k in range(len(amplitudes) - 1, 0, -1):
+        slopes = [k * amplitudes[k] + 2 * x * slopes[0] - slopes[1], slopes[0]]
+    change = sum(d * term for d, term in zip(d_amplitudes, terms, strict=True))
+    return _chebyshev_sum(amplitudes, x), change + slopes[0] * d_x
+
+
+def _shapes(radius_squared: jax.Array) -> list:
+    outward = (radius_squared - _MIDDLE**2) / (radius_squared + _MIDDLE**2)
+    return [1.0, 0.6 * outward, 0.4 * outward**2 - 0.1]
+
+
+def _harmonics(x: jax.Array, y: jax.Array, modes: int) -> list[tuple[jax.Array, jax.Array]]:
+    """cos nθ and sin nθ for each mode, fading as rⁿ towards the centre."""
+    scale = jax.lax.rsqrt(x * x + y * y + _CORE**2)
+    cos, sin = x * scale, y * scale
+    powers = [(cos, sin)]
+    for _ in range(modes - 1):
+        real, imaginary = powers[-1]
+        powers.append((real * cos - imaginary * sin, real * sin + imaginary * cos))
+    return powers

@@ -1,0 +1,106 @@
+"""What the magnetic probes say of each mode's frequency.
+
+A probe reads a slow offset plus Σₙ Re(bₙ(t)·exp(i(2πfₙt − nθ))). The complex envelope bₙ holds the
+unknown gain, and is integrated out, as are the offsets and the noise. What remains is a
+distribution for each signed frequency fₙ; the chords alone set the amplitudes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from retrodict.plasma.instruments import Magnetics
+
+_UNRELATED = 0.01  # The chance that the probes' strongest line is not the density's mode.
+_ROUGHNESS = np.array([0.06, 0.3])  # Ratios of an envelope's successive Legendre amplitudes.
+_POWERS = 10.0 ** np.arange(-3, 8)  # Envelope variances, over the noise's.
+
+
+class ProbeFit(NamedTuple):
+    probability: np.ndarray
+    """(mode, frequency): each row sums to 1."""
+    predicted: np.ndarray
+    """(time, probe): the readings of the most probable lines."""
+
+    @property
+    def cdf(self) -> np.ndarray:
+        """(mode, edge): the probability below each edge of the frequencies' bins."""
+        total = np.pad(np.cumsum(self.probability, axis=1), ((0, 0), (1, 0)))
+        return total / total[:, -1:]
+
+
+def fit_probes(
+    probes: Magnetics,
+    values: np.ndarray,
+    time: np.ndarray,
+    basis: np.ndarray,
+    frequencies: np.ndarray,
+    modes: int,
+) -> ProbeFit:
+    """Weigh `frequencies` by readings (time, probe). `basis` holds the Legendre polynomials."""
+    probability = np.full((modes, len(frequencies)), 1 / len(frequencies))
+    pattern = np.exp(-1j * np.outer(probes.angles, np.arange(1, modes + 1)))
+    trend = basis[:, :2]
+    harmonics = _harmonics(values - _trends(values, trend), pattern)
+    seen = np.isfinite(harmonics).all(axis=1)
+    lines = np.zeros((len(time), modes), complex)
+    if seen.sum() > basis.shape[1] + 2:
+        detrend = np.eye(seen.sum()) - trend[seen] @ np.linalg.pinv(trend[seen])
+        carriers = np.exp(2j * np.pi * np.outer(frequencies, time))
+        envelopes = basis * _ROUGHNESS[:, None, None] ** np.arange(basis.shape[1])
+        design = carriers[None, :, :, None] * envelopes[:, None]  # (roughness, f, time, order)
+        visible = detrend @ design[:, :, seen]
+        gains, axes = np.linalg.eigh(visible.conj().swapaxes(2, 3) @ visible)
+        terms = probes.noise_terms()
+        floor = 0.0 if terms is None else 4 * (terms[[0, 3]] ** 2).sum(0).mean() / len(pattern)
+        for mode, series in enumerate((detrend @ harmonics[seen]).T):
+            if series.any():
+                along = (series.conj() @ visible)[:, :, None] @ axes
+                probability[mode], best, weights = _weigh(
+                    series, along[:, :, 0].conj(), gains, floor
+                )
+                lines[:, mode] = design[best] @ axes[best] @ weights
+    waves = (lines @ pattern.T).real
+    return ProbeFit(probability, waves + _trends(values - waves, trend))
+
+
+def _weigh(
+    series: np.ndarray, along: np.ndarray, gains: np.ndarray, floor: float
+) -> tuple[np.ndarray, tuple, np.ndarray]:
+    """The frequencies' probabilities, the best (roughness, frequency), and its envelope.
+
+    `along` and `gains` are the series' components and the eigenvalues of each envelope's design.
+    """
+    count = len(series) - 2
+    growth = 1 + _POWERS[:, None, None, None] * np.maximum(gains, 0)
+    shrunk = _POWERS[:, None, None, None] / growth
+    energy = np.vdot(series, series).real
+    left = np.maximum(energy - (shrunk * np.abs(along) ** 2).sum(-1), 1e-10 * energy)
+    evidence = -np.log(growth).sum(-1) - count * np.log(np.maximum(left, count * floor))
+    evidence -= np.minimum(left / floor, count) if floor else 0
+    marginal = logsumexp(evidence, axis=(0, 1))
+    probability = (1 - _UNRELATED) * np.exp(marginal - logsumexp(marginal))
+    best = np.unravel_index(evidence.argmax(), evidence.shape)
+    return probability + _UNRELATED / len(marginal), best[1:], shrunk[best] * along[best[1:]]
+
+
+def _trends(values: np.ndarray, trend: np.ndarray) -> np.ndarray:
+    """Each probe's straight line through the samples it has; NaN for a probe with none."""
+    present = np.isfinite(values)
+    weights = np.linalg.pinv(present.T[:, :, None] * trend) @ np.nan_to_num(values).T[:, :, None]
+    return np.where(present.any(axis=0), trend @ weights[:, :, 0].T, np.nan)
+
+
+def _harmonics(values: np.ndarray, pattern: np.ndarray) -> np.ndarray:
+    """Least-squares complex amplitudes (time, mode); NaN where most live probes are missing.
+
+    Where the probes cannot tell two harmonics apart, both get a share of the signal.
+    """
+    present = np.isfinite(values)
+    design = np.hstack([pattern.real, -pattern.imag, np.ones((len(pattern), 1))])
+    inverse = np.linalg.pinv(present[:, :, None] * design, rcond=0.02)
+    parts = (inverse @ np.nan_to_num(values)[:, :, None])[:, :-1, 0]
+    real, imaginary = np.split(parts, 2, axis=1)
+    enough = present.sum(axis=1) > present.any(axis=0).sum() / 2
+    return np.where(enough[:, None], real + 1j * imaginary, np.nan)

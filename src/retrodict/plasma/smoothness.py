@@ -1,0 +1,70 @@
+"""The prior's lengths in radius and time, and how a window's evidence sets them."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, optimize
+
+from retrodict.plasma.machine import Machine
+from retrodict.plasma.modal import PARTS, REACH
+from retrodict.plasma.window import ORDERS, modal_field
+
+CENTRE_SD = 1 / 8
+_BROAD = (1.5, 0.4)  # The size and length of the profile's broad features.
+# The log-normal hyperprior about the defaults: its widths, and the limits on what is learnt.
+_WIDTHS = np.array([0.8, 0.5, 1.5, 1.2, 1.0])
+_LIMITS = np.log([(0.2, 6.0), (0.06, 0.3), (0.004, 0.7), (0.01, 0.7), (0.06, 0.7)])
+
+
+class Smoothness(NamedTuple):
+    """Lengths are in wall radii. A roughness is the ratio of successive Legendre amplitudes."""
+
+    radial_sd: float = 0.7
+    radial_length: float = 0.13
+    profile_roughness: float = 0.05
+    centre_roughness: float = 0.1
+    mode_roughness: float = 0.2
+
+    def spread(self, machine: Machine, centre_sd: float) -> np.ndarray:
+        """The amplitudes' prior standard deviations, (coefficient, order).
+
+        The machine's own settings override the radial length and `centre_sd`.
+        """
+        field, prior, radius = modal_field(machine), machine.prior, machine.wall_radius
+        length = prior.radial_length / radius if prior.radial_length else self.radial_length
+        centre = prior.centre_sd / radius if prior.centre_sd else centre_sd
+        # The spectrum of a squared-exponential kernel at each of two scales.
+        wavenumber = np.arange(field.terms) * np.pi / REACH
+        power = sum(
+            sd**2 * np.sqrt(2 * np.pi) * scale / REACH * np.exp(-((wavenumber * scale) ** 2) / 2)
+            for sd, scale in (_BROAD, (self.radial_sd, length))
+        )
+        modes = np.repeat(prior.mode_amplitude / np.arange(1, field.modes + 1), PARTS)
+        sizes = np.r_[np.sqrt(power + 1e-8), centre, centre, modes]
+        roughness = np.repeat(self[2:], [field.terms, 2, len(modes)])
+        return sizes[:, None] * roughness[:, None] ** np.arange(ORDERS)
+
+    def refitted(
+        self, machine: Machine, centre_sd: float, information: np.ndarray, pull: np.ndarray
+    ) -> "Smoothness":
+        """The most probable settings, given a quadratic log-likelihood in the amplitudes."""
+        identity = np.eye(len(pull))
+
+        def log_spread(settings: np.ndarray) -> np.ndarray:
+            return np.log(Smoothness(*np.exp(settings)).spread(machine, centre_sd)).ravel()
+
+        def cost(settings: np.ndarray) -> tuple[float, np.ndarray]:
+            spread = np.exp(logs := log_spread(settings))
+            factor = linalg.cholesky(spread[:, None] * information * spread + identity)
+            root = linalg.lapack.dtrtri(factor)[0]
+            white = root.T @ (spread * pull)
+            # The log evidence grows with a log spread by E[z²] − 1.
+            excess = (root @ white) ** 2 + (root**2).sum(axis=1) - 1
+            slopes = [(log_spread(settings + h) - logs) / 1e-5 for h in 1e-5 * np.eye(len(self))]
+            offset = (settings - np.log(Smoothness())) / _WIDTHS
+            value = np.log(np.diag(factor)).sum() - white @ white / 2 + offset @ offset / 2
+            return value, offset / _WIDTHS - np.array(slopes) @ excess
+
+        options = {"maxfun": 20, "gtol": 0.3, "ftol": 0}
+        best = optimize.minimize(cost, np.log(self), jac=True, bounds=_LIMITS, options=options)
+        return Smoothness(*np.exp(best.x))

@@ -1,0 +1,82 @@
+"""The files of a plasma run: one netCDF file for each block of times, written in order."""
+
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from retrodict.runtime.folder import atomic
+
+Piece = dict[str, np.ndarray]
+"""One window's arrays by name: those in `DRAWN` start with (draw, time), the rest with time."""
+
+DRAWN = {
+    "coefficients": "term",
+    "centre": "axis",
+    "mode_amplitude": "mode",
+    "mode_phase": "mode",
+    "mode_frequency": "mode",
+}
+_MATCHED_TOGETHER = 1000  # Assignment is cubic in the draws, so more are matched in groups.
+
+
+def block_path(folder: Path, index: int) -> Path:
+    return folder / "blocks" / f"{index:05d}.nc"
+
+
+def open_block(folder: Path, index: int) -> xr.Dataset:
+    """A block, read lazily. Close it after use."""
+    return xr.open_dataset(block_path(folder, index), engine="h5netcdf")
+
+
+def stored_draws(folder: Path, index: int) -> int:
+    """How many draws a block holds; 0 if it is not written."""
+    if not block_path(folder, index).exists():
+        return 0
+    with open_block(folder, index) as block:
+        return block.sizes["draw"]
+
+
+def write_block(folder: Path, index: int, pieces: list[Piece]) -> None:
+    """Write a block, with its draws ordered to continue those of the block before."""
+    before = None
+    if index:
+        with open_block(folder, index - 1) as block:
+            before = {name: block[name][:, -1:].values for name in DRAWN}
+    for piece in pieces:
+        if before is not None:
+            order = _continuation(_traits(before, -1), _traits(piece, 0))
+            piece.update({name: piece[name][order] for name in DRAWN})
+        before = piece
+    terms = max(piece["coefficients"].shape[2] for piece in pieces)
+    for piece in pieces:
+        missing = terms - piece["coefficients"].shape[2]
+        piece["coefficients"] = np.pad(piece["coefficients"], ((0, 0), (0, 0), (0, missing)))
+    variables: dict[str, tuple] = {}
+    for name in pieces[0]:
+        values = np.concatenate([piece[name] for piece in pieces], axis=int(name in DRAWN))
+        if name in DRAWN:
+            variables[name] = ("draw", "time", DRAWN[name]), values.astype(np.float32)
+        else:
+            variables[name] = ("time", "channel")[: values.ndim], values
+    block_path(folder, index).parent.mkdir(exist_ok=True)
+    with atomic(block_path(folder, index)) as temporary:
+        xr.Dataset(variables).to_netcdf(temporary, engine="h5netcdf")
+
+
+def _traits(piece: Piece, time: int) -> np.ndarray:
+    """What should carry over a seam, (draw, trait): above all, the direction of strong modes."""
+    amplitude = piece["mode_amplitude"][:, time]
+    direction = np.sign(piece["mode_frequency"][:, time])
+    return np.hstack([piece["centre"][:, time], amplitude, 10 * amplitude * direction])
+
+
+def _continuation(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """The order of `after` that puts it closest to `before`. Reordering changes no statistic."""
+    groups = np.array_split(np.arange(len(after)), -(-len(after) // _MATCHED_TOGETHER))
+    costs = ((rows, cdist(before[rows], after[rows], "sqeuclidean")) for rows in groups)
+    return np.concatenate(
+        [rows[linear_sum_assignment(np.nan_to_num(cost))[1]] for rows, cost in costs]
+    )

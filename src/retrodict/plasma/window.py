@@ -1,0 +1,194 @@
+"""The posterior of one window of a shot, under the modal field.
+
+Every coefficient of the field is a cubic in time, whose Legendre amplitudes are independent and
+normal; a mode's cubic is its envelope, which turns at the mode's frequency. The unknowns are
+z = (a frequency for each mode, a scale for each mode, the amplitudes), all standard normal.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import ndtr
+
+from retrodict.plasma.lines import Measured, nodes_of
+from retrodict.plasma.machine import Machine
+from retrodict.plasma.modal import PARTS, Modal
+
+ORDERS = 4
+"""Legendre polynomials in time."""
+SCALE_SPREAD = 1.3
+"""The standard deviation of a mode's log scale: most modes are idle, and any may be strong."""
+
+
+class Linearised(NamedTuple):
+    """A quadratic log-likelihood in each time's coefficients c: pull·c − cᵀ·information·c / 2."""
+
+    information: jax.Array
+    """(coefficient, coefficient, time): the Gauss–Newton matrix JᵀJ."""
+    pull: jax.Array
+    """(coefficient, time)."""
+
+
+class Motion(NamedTuple):
+    """One plasma over a window."""
+
+    frequencies: jax.Array
+    """(mode,) in Hz."""
+    amplitudes: jax.Array
+    """(coefficient, order), about the prior's mean."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Window:
+    """Data and prior, padded along time with a zero basis so that windows share compiled code."""
+
+    measured: Measured
+    time: np.ndarray
+    """(time,) in s, from the window's middle."""
+    basis: np.ndarray
+    """(order, time): the Legendre polynomials."""
+    knots: np.ndarray
+    """(order, knot): the same at the knots, where line integrals are taken."""
+    knot_weights: np.ndarray
+    """(knot, time): interpolation from the knots."""
+    spread: np.ndarray
+    """(coefficient, order): the amplitudes' prior standard deviations, at the median scales."""
+    frequency_edges: np.ndarray
+    """(edge,) in Hz."""
+    frequency_cdf: np.ndarray
+    """(mode, edge): the probability of a lower frequency, given the magnetic probes."""
+
+    @property
+    def machine(self) -> Machine:
+        return self.measured.machine
+
+    @property
+    def field(self) -> Modal:
+        return modal_field(self.machine)
+
+    @property
+    def held(self) -> int:
+        return 2 * self.field.modes
+
+    @property
+    def count(self) -> int:
+        """The number of times before the padding."""
+        return np.count_nonzero(self.basis[0])
+
+    def frequencies(self, z: jax.Array) -> jax.Array:
+        invert = jax.vmap(jnp.interp, in_axes=(0, 0, None))
+        return invert(ndtr(z[: self.field.modes]), self.frequency_cdf, self.frequency_edges)
+
+    def scales(self, z: jax.Array) -> jax.Array:
+        """The prior standard deviations of the amplitudes, (coefficient, order)."""
+        scales = jnp.exp(SCALE_SPREAD * z[self.field.modes : self.held])
+        rows = jnp.concatenate([jnp.ones(self.field.slow), jnp.repeat(scales, PARTS)])
+        return self.spread * rows[:, None]
+
+    def motion(self, z: jax.Array) -> Motion:
+        return Motion(self.frequencies(z), self.scales(z) * z[self.held :].reshape(-1, ORDERS))
+
+    def turns(self, frequencies: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """cos and ±sin, (coefficient, time), that turn c into cos·c + sin·c[partner]."""
+        field = self.field
+        angle = 2 * jnp.pi * jnp.pad(frequencies, (1, 0))[:, None] * self.time
+        # As products these are computed once; as gathers, XLA would repeat them for every use.
+        pick = np.repeat(np.eye(len(angle)), [field.slow] + [PARTS] * field.modes, axis=0)
+        return pick @ jnp.cos(angle), (field.signs[:, None] * pick) @ jnp.sin(angle)
+
+    def coefficients(self, motion: Motion) -> jax.Array:
+        """The field's coefficients, (coefficient, time)."""
+        (cos, sin), amplitudes = self.turns(motion.frequencies), motion.amplitudes
+        swapped = amplitudes[self.field.partner]
+        return self.mean + cos * (amplitudes @ self.basis) + sin * (swapped @ self.basis)
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The prior mean of the coefficients, (coefficient, 1)."""
+        mean = np.zeros((self.field.size, 1))
+        mean[self.field.shift, 0] = self.machine.prior.centre
+        return mean / self.machine.wall_radius
+
+    def predict(self, motion: Motion, dtype: type = np.float32) -> jax.Array:
+        """The readings, (time, line).
+
+        The profile and the centre change slowly and the modes enter linearly, so quadrature at
+        the knots serves every time. `review.shortcut_error` measures what that costs.
+        """
+        field = self.field
+        slow = (self.mean + motion.amplitudes @ self.knots)[: field.slow].astype(dtype)
+        moments = field.moments(slow, nodes_of(self.machine, dtype))
+        modes = self.coefficients(motion)[field.slow :].astype(dtype)
+        mixture = jnp.pad(modes, ((1, 0), (0, 0)), constant_values=1)
+        mixture = (mixture[:, None] * self.knot_weights.astype(dtype)).reshape(-1, len(self.time))
+        integrals = jnp.matmul(mixture.T, moments.reshape(len(mixture), -1), precision="highest")
+        return self.measured.read(integrals)
+
+    def log_likelihood(self, predicted: jax.Array) -> jax.Array:
+        return self.measured.log_likelihood(predicted, self.measured.variance(predicted))
+
+    def log_density(self, z: jax.Array) -> jax.Array:
+        return self.log_likelihood(self.predict(self.motion(z))) - z @ z / 2
+
+    def project(self, linear: Linearised, held: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The precision and pull of the free coordinates, prior included, given the held ones."""
+        (cos, sin), partner = self.turns(self.frequencies(held)), self.field.partner
+        turned = cos * linear.information - sin * linear.information[:, partner]
+        turned = cos[:, None] * turned - sin[:, None] * turned[partner]
+        scales = self.scales(held).ravel()
+        pairs = (self.basis[:, None] * self.basis).reshape(ORDERS**2, -1)
+        precision = (turned @ pairs.T).reshape(len(cos), len(cos), ORDERS, ORDERS).swapaxes(1, 2)
+        precision = scales[:, None] * precision.reshape(len(scales), -1) * scales
+        pull = (cos * linear.pull - sin * linear.pull[partner]) @ self.basis.T
+        return precision + jnp.eye(len(scales)), scales * pull.ravel()
+
+
+class Expansion(NamedTuple):
+    """The posterior around one point, by quadrature at every time."""
+
+    log_density: jax.Array
+    gradient: jax.Array
+    precision: jax.Array
+    linear: Linearised
+    coefficients: jax.Array
+    predicted: jax.Array
+    jacobian: jax.Array
+    """(time, coefficient, line), over the noise's standard deviation; zero for missing data."""
+
+
+@jax.jit
+def expand(window: Window, z: jax.Array) -> Expansion:
+    """The Gauss–Newton expansion in the free coordinates."""
+    measured, nodes = window.measured, nodes_of(window.machine)
+    coefficients = window.coefficients(window.motion(z))
+    # With a copy of the coefficients for each line, one backward pass gives every row.
+    copies = jnp.repeat(coefficients.T.astype(np.float32)[..., None], len(nodes.x), axis=2)
+    integrals, pullback = jax.vjp(jax.vmap(lambda c: window.field.integrals(c, nodes)), copies)
+    predicted, gain = jax.jvp(measured.read, (integrals,), (jnp.ones_like(integrals),))
+    jacobian = gain[:, None] * pullback(jnp.ones_like(integrals))[0]
+
+    log_likelihood, slope = jax.value_and_grad(window.log_likelihood)(predicted)
+    weight = jnp.where(jnp.isnan(measured.data), 0, measured.variance(predicted) ** -0.5)
+    white = jacobian * weight[:, None]
+    information = (white @ white.mT).transpose(1, 2, 0)
+    pull = (jacobian @ slope[..., None])[..., 0].T
+    linear = Linearised(information, pull + (information * (coefficients - window.mean)).sum(1))
+    precision, pull = window.project(linear, z[: window.held])
+    gradient = pull - precision @ z[window.held :]
+    log_density = log_likelihood - z @ z / 2
+    return Expansion(log_density, gradient, precision, linear, coefficients, predicted, white)
+
+
+@jax.jit
+def conditional(window: Window, linear: Linearised, held: jax.Array) -> tuple:
+    """`project`, `turns` and `scales` at the held coordinates, compiled."""
+    turns = window.turns(window.frequencies(held))
+    return *window.project(linear, held), *turns, window.scales(held)
+
+
+def modal_field(machine: Machine) -> Modal:
+    return Modal(machine.prior.radial_terms, machine.prior.modes)
