@@ -14,7 +14,7 @@ import numpy as np
 from retrodict.errors import InputError
 from retrodict.gradient.optimise import Peak, climb
 from retrodict.gradient.sweep import SWEEPS
-from retrodict.gradient.target import Frame, Target
+from retrodict.gradient.target import FixedFrame, Target
 from retrodict.problem.arrays import Data
 from retrodict.problem.problem import Problem
 
@@ -25,21 +25,21 @@ _NEGLIGIBLE = 8.0  # A peak this far below the heaviest, in log mass, gets no ch
 class DenseTarget(Target):
     """A target whose metric is its curvature, averaged over warm-up draws."""
 
-    approximation: Frame | None = None
+    approximation: FixedFrame | None = None
 
     @abstractmethod
     def curvature(self, z: jax.Array) -> jax.Array:
         """A positive definite stand-in for minus the Hessian of the log density. Traced."""
 
-    def frame(self, held: jax.Array) -> Frame:
+    def frame(self, held: jax.Array) -> FixedFrame:
         assert self.approximation is not None
         return self.approximation
 
     def refit(self, draws: np.ndarray) -> Self:
         count = 32 if draws.shape[1] < 300 else 4
-        curvature = sum(np.asarray(self.quadratic(z)[2]) for z in draws[:count])
-        factor = np.linalg.cholesky(curvature / len(draws[:count]))
-        return dataclasses.replace(self, approximation=Frame(draws.mean(axis=0), factor))  # type: ignore[arg-type]
+        curvatures = [self.quadratic(z)[2] for z in draws[:count]]
+        frame = FixedFrame.of(np.mean(curvatures, axis=0), draws.mean(axis=0))
+        return dataclasses.replace(self, approximation=frame)
 
     def quadratic(self, z: np.ndarray) -> tuple[jax.Array, jax.Array, jax.Array]:
         return _quadratic(dataclasses.replace(self, approximation=None), z)

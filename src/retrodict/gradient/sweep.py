@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +40,8 @@ class Trace(NamedTuple):
 
 class _Chain(NamedTuple):
     held: jax.Array
-    frame: Frame
+    own_frame: Frame | None
+    """None where nothing is held, so that the chains share the target's."""
     state: hmc.HMCState
 
 
@@ -52,7 +53,8 @@ def _white_density(target: Target, held: jax.Array, frame: Frame) -> Callable:
 def _begin(target: Target, z: jax.Array) -> _Chain:
     held, free = jnp.split(z, [target.held])
     frame = target.frame(held)
-    return _Chain(held, frame, hmc.init(frame.whiten(free), _white_density(target, held, frame)))
+    state = hmc.init(frame.whiten(free), _white_density(target, held, frame))
+    return _Chain(held, frame if target.held else None, state)
 
 
 def _move(target: Target, chain: _Chain, key: jax.Array) -> tuple[_Chain, jax.Array]:
@@ -77,28 +79,39 @@ def _sweep(
         moved = accepted.mean()
     # An occasional short step frees a chain from a place too sharp for the usual one.
     step_size *= jnp.minimum(1.0, 0.15 + 6 * jax.random.uniform(jitter_key))
-    density = _white_density(target, chain.held, chain.frame)
+    frame = chain.own_frame or target.frame(chain.held)
+    density = _white_density(target, chain.held, frame)
     unit = jnp.ones_like(chain.state.position)
     state, info = hmc.build_kernel()(hmc_key, chain.state, density, step_size, unit, steps)
-    position = jnp.concatenate([chain.held, chain.frame.position(state.position)])
+    position = jnp.concatenate([chain.held, frame.position(state.position)])
     facts = (info.acceptance_rate, info.is_divergent, steps, step_size, moved)
     return chain._replace(state=state), Trace(position, state.position, state.logdensity, *facts)
 
 
 def _run(
-    target: Target, positions: jax.Array, key: jax.Array, tuning: Tuning, steps: jax.Array
+    target: Target, positions: jax.Array, seed: jax.Array, tuning: Tuning, steps: jax.Array
 ) -> tuple[Trace, jax.Array]:
     def sweep(carry: tuple, inputs: tuple) -> tuple[tuple, Trace]:
         (chains, step_size), (key, count) = carry, inputs
         keys = jax.random.split(key, len(positions))
-        chains, trace = jax.vmap(lambda c, k: _sweep(target, c, k, step_size, count))(chains, keys)
+        chains, trace = _each(target, lambda c, k: _sweep(target, c, k, step_size, count), chains, keys)
         step_size *= jnp.exp(tuning.gain * (trace.acceptance_rate.mean() - tuning.acceptance))
         return (chains, step_size), trace
 
-    chains = jax.vmap(lambda z: _begin(target, z))(positions)
-    inputs = jax.random.split(key, SWEEPS), steps
+    chains = _each(target, functools.partial(_begin, target), positions)
+    inputs = jax.random.split(jax.random.key(seed), SWEEPS), steps
     (_, step_size), trace = jax.lax.scan(sweep, (chains, tuning.step_size), inputs)
     return jax.tree.map(lambda field: field.swapaxes(0, 1), trace), step_size
+
+
+def _each(target: Target, fn: Callable, *batches: Any) -> Any:
+    """Map over a batch, in turn where a CPU would have a matrix to factorise for each member.
+
+    JAX's batched LAPACK calls wait on its own thread pool, and concurrent ones can deadlock it.
+    """
+    if target.held and jax.default_backend() == "cpu":
+        return jax.lax.map(lambda member: fn(*member), batches)
+    return jax.vmap(fn)(*batches)
 
 
 @functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
@@ -111,5 +124,5 @@ def advance(
     `steps`, (SWEEPS,), holds the leapfrog counts, which the whole batch shares.
     """
     stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *targets)
-    keys = jax.vmap(jax.random.key)(seeds)
-    return jax.vmap(_run, in_axes=(0, 0, 0, 0, None))(stacked, positions, keys, tuning, steps)
+    run = functools.partial(_run, steps=steps)
+    return _each(targets[0], run, stacked, positions, seeds, tuning)

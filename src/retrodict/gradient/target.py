@@ -6,14 +6,38 @@ from typing import ClassVar, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_solve, solve_triangular
+from scipy import linalg
 
 
-class Frame(NamedTuple):
-    """A Gaussian approximation, as the map from white coordinates: mean + factor⁻ᵀ·white.
+class FixedFrame(NamedTuple):
+    """A Gaussian approximation, as the map from white coordinates: mean + root·white.
 
-    `factor` is the lower Cholesky factor of its precision, which is HMC's metric.
+    Its precision is HMC's metric. It is inverted once, so that each use is a product.
     """
+
+    mean: np.ndarray
+    root: np.ndarray
+    inverse_root: np.ndarray
+
+    @classmethod
+    def of(cls, precision: np.ndarray, mean: np.ndarray) -> Self:
+        factor = linalg.cholesky(precision)
+        return cls(mean, linalg.solve_triangular(factor, np.eye(len(mean))), factor)
+
+    def position(self, white: jax.Array) -> jax.Array:
+        return self.mean + jnp.matmul(self.root, white)
+
+    def whiten(self, position: jax.Array) -> jax.Array:
+        return jnp.matmul(self.inverse_root, position - self.mean)
+
+    def log_volume(self) -> jax.Array:
+        """Up to a constant, as all chains share it."""
+        return jnp.zeros(())
+
+
+class MovingFrame(NamedTuple):
+    """The same map for an approximation that is rebuilt often: mean + factor⁻ᵀ·white."""
 
     mean: jax.Array
     factor: jax.Array
@@ -22,7 +46,7 @@ class Frame(NamedTuple):
     def of(cls, precision: jax.Array, pull: jax.Array) -> Self:
         """The frame of the density exp(pull·z − zᵀ·precision·z / 2)."""
         factor = jax.lax.linalg.cholesky(precision, symmetrize_input=False)
-        return cls(jax.scipy.linalg.cho_solve((factor, True), pull), factor)
+        return cls(cho_solve((factor, True), pull), factor)
 
     def position(self, white: jax.Array) -> jax.Array:
         return self.mean + solve_triangular(self.factor, white, lower=True, trans="T")
@@ -32,6 +56,9 @@ class Frame(NamedTuple):
 
     def log_volume(self) -> jax.Array:
         return -jnp.log(jnp.diagonal(self.factor)).sum()
+
+
+Frame = FixedFrame | MovingFrame
 
 
 class Target(ABC):

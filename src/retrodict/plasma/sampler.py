@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr, ndtri
 
-from retrodict.gradient.target import Frame, Target
+from retrodict.gradient.target import MovingFrame, Target
 from retrodict.plasma.scan import Scan, scan_mode
 from retrodict.plasma.watch import in_batches, watched
 from retrodict.plasma.window import Linearised, Window, expand
@@ -52,8 +52,8 @@ class WindowTarget(Target):
     def log_density(self, z: jax.Array) -> jax.Array:
         return self.window.log_density(z)
 
-    def frame(self, held: jax.Array) -> Frame:
-        return Frame.of(*self.window.project(self.linear, held))
+    def frame(self, held: jax.Array) -> MovingFrame:
+        return MovingFrame.of(*self.window.project(self.linear, held))
 
     def propose(self, key: jax.Array, held: jax.Array) -> tuple[jax.Array, jax.Array]:
         modes = self.window.field.modes
