@@ -102,8 +102,8 @@ class _Run:
         yield from self.sweep(1, gain=0.7)
         self.lengthen((yield from self.sweep(calls, gain=0.25)))
 
-    def judge(self, trace: Trace) -> Chains:
-        ess, rhat = ess_and_rhat(self.target.monitor(trace.position))
+    def judge(self, trace: Trace, monitored: np.ndarray) -> Chains:
+        ess, rhat = ess_and_rhat(monitored)
         limit = rhat_limit(len(self.positions), ess.min(), ess.size)
         return Chains(self.target, trace, ess, rhat, limit, self.gradients, self.rounds)
 
@@ -113,28 +113,30 @@ class _Run:
             self.adapt((yield from self.sweep(calls, gain=1.0)))
         yield from self.settle(1)
         budget = goal.max_draws // SWEEPS
-        calls = max(_FIRST_LOOK, math.ceil(goal.ess / len(self.positions) / SWEEPS))
+        calls = max(_FIRST_LOOK, math.ceil(min(1.5 * goal.ess, 1000) / len(self.positions) / SWEEPS))
         traces: list[Trace] = []
+        monitored: list[np.ndarray] = []
         retunings = 0
         while True:
             calls = max(1, min(calls, budget))
             traces.append((yield from self.sweep(calls)))
             budget -= calls
-            chains = self.judge(_join(traces))
+            monitored.append(self.target.monitor(np.asarray(traces[-1].position)))
+            chains = self.judge(_join(traces), np.concatenate(monitored, axis=1))
             mixed = chains.rhat.max() <= chains.rhat_limit and not chains.divergent
             shortfall = goal.ess / max(chains.ess.min(), 1.0)
             if (mixed and shortfall <= 1) or budget <= 0 or self.spent:
                 return chains
             made = chains.trace.position.shape[1] // SWEEPS
-            slow = shortfall > 4 * 2**retunings
-            if (slow or chains.divergent) and retunings < 3 and budget > 3 * made:
+            slow = chains.ess.min() * 12 * 2**retunings < chains.trace.log_mass.size
+            if ((slow and shortfall > 3) or chains.divergent) and retunings < 3 and budget > 3 * made:
                 retunings += 1
                 if chains.divergent:
                     self.tuning = self.tuning._replace(acceptance=(1 + self.tuning.acceptance) / 2)
                 self.lengthen(chains.trace)
                 self.adapt(chains.trace)
                 yield from self.settle(2)
-                traces, calls = [], made
+                traces, monitored, calls = [], [], made
             else:
                 calls = math.ceil(made * np.clip(1.1 * shortfall - 1, 0.2, 2))
 

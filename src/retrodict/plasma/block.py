@@ -22,7 +22,7 @@ from retrodict.plasma.store import Piece
 from retrodict.plasma.watch import in_batches
 from retrodict.plasma.window import Window
 
-CHAINS = 8
+CHAINS = 4
 # Gradients for each effective sample after which a window is given up as not converged.
 _PATIENCE, _FREE_FORM_PATIENCE = 400, 4000
 

@@ -16,6 +16,7 @@ from retrodict.plasma.window import ORDERS, Window, modal_field
 
 _FREQUENCY_BINS = 16  # For each sample that a window can hold.
 _LEAST_NOISE = 0.003  # Fitted noise is at least this share of the instrument's largest signal.
+_LEAST_TREND = 0.03
 _NOISE_GUESS = 0.03  # Of the largest signal at the time.
 
 
@@ -99,7 +100,10 @@ class Cutter:
         basis = _legendre(position)
         exact = len(time) == ORDERS
         knots = _legendre(position if exact else np.polynomial.chebyshev.chebpts1(ORDERS))
-        level = np.exp(np.linalg.lstsq(basis.T, np.log(self.size[times]))[0] @ basis)
+        trend = np.linalg.lstsq(basis.T, np.log(self.size[times]))[0]
+        # A small trend is mostly the modes' oscillation, which the profile would have to undo.
+        trend[1:] *= np.abs(trend[1:]) > _LEAST_TREND
+        level = np.exp(trend @ basis)
         padding = (0, capacity - len(time))
         basis = np.pad(basis, ((0, 0), padding))
         data = np.pad(self.lines[times], (padding, (0, 0)), constant_values=np.nan)

@@ -71,20 +71,12 @@ class Field(ABC):
         x, y, weight = disc(24, 24, coefficients.dtype)
         return (self.density(coefficients[..., None], x, y) * weight).sum(-1)
 
+    @abstractmethod
     def rings(self, coefficients: jax.Array, radius: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The Fourier series n₀·[1 + Σ Re(aₙ·exp(−inθ))] on circles about the centre.
 
         Gives n₀, (..., radius), and the complex aₙ, (mode, ..., radius).
         """
-        angle = np.linspace(0, 2 * np.pi, 4 * self.modes + 1, dtype=coefficients.dtype)[:-1]
-        x, y = (jnp.outer(wave(angle), radius).ravel() for wave in (np.cos, np.sin))
-        values = self._around(coefficients[..., None], x, y)
-        values = values.reshape(*coefficients.shape[1:], len(angle), -1)
-        phases = np.outer(np.arange(self.modes + 1, dtype=angle.dtype), angle)
-        waves = np.vstack([np.cos(phases), 2 * np.sin(phases[1:])]) / len(angle)
-        waves[1 : self.modes + 1] *= 2
-        series = jnp.einsum("na,...ar->n...r", waves, values, precision="highest")
-        return series[0], jax.lax.complex(*jnp.split(series[1:] / (series[0] + 1e-30), 2))
 
     def mode_means(self, coefficients: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The means of |aₙ| and of aₙ over the section, weighted by n₀; each (mode, ...)."""
@@ -93,11 +85,6 @@ class Field(ABC):
         weight = profile * radius + 1e-30
         modes = modes * (weight / weight.sum(-1, keepdims=True))
         return jnp.sqrt(modes.real**2 + modes.imag**2).sum(-1), modes.sum(-1)
-
-    def _around(self, coefficients: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
-        """The density at offsets from the centre."""
-        centre_x, centre_y = self.centre(coefficients)
-        return self.inside(coefficients, x + centre_x, y + centre_y)
 
 
 def disc(radii: int, angles: int, dtype: np.dtype) -> np.ndarray:

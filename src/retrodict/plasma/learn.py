@@ -13,7 +13,7 @@ from retrodict.plasma.modal import Modal, profile
 from retrodict.plasma.sampler import WindowTarget
 from retrodict.plasma.scan import scan_mode
 from retrodict.plasma.smoothness import CENTRE_SD, Smoothness
-from retrodict.plasma.window import ORDERS, Expansion, Window, conditional, expand
+from retrodict.plasma.window import ORDERS, Expansion, Linearised, Window, conditional, expand
 
 _OFFSETS = np.r_[0, 0.3 * np.exp(2j * np.pi * np.array([1, 2, 3]) / 3 + 0.3j)]  # Starting centres.
 _ROUNDS = 3
@@ -37,6 +37,12 @@ class Fit:
 
         return cls(window, held, climb(quadratic, start, tolerance=tolerance, iterations=20))
 
+    @classmethod
+    def under(cls, window: Window, held: np.ndarray, linear: Linearised) -> "Fit":
+        """Climb from the peak of a linearisation, which may come from another prior."""
+        precision, pull = conditional(window, linear, held)[:2]
+        return cls.climbed(window, held, linalg.cho_solve(linalg.cho_factor(precision), pull))
+
     @property
     def z(self) -> np.ndarray:
         return np.r_[self.held, self.peak.position]
@@ -58,11 +64,6 @@ class Fit:
         density = np.asarray(_profile(field, mean, radius))
         return np.r_[mean[field.shift], radius[density >= _EDGE * density.max()].max()]
 
-    def under(self, window: Window, held: np.ndarray) -> "Fit":
-        """The fit under another prior, climbing from the peak of the present linearisation."""
-        precision, pull = conditional(window, self.expansion.linear, held)[:2]
-        return Fit.climbed(window, held, linalg.cho_solve(linalg.cho_factor(precision), pull))
-
     def start(self, chains: int, rng: np.random.Generator) -> tuple[WindowTarget, np.ndarray]:
         """The target for HMC, and its chains' starts."""
         target = WindowTarget.around(self.window, self.expansion.linear, self.held, self.circle)
@@ -76,14 +77,32 @@ def _profile(field: Modal, coefficients: jax.Array, radius: jax.Array) -> jax.Ar
 
 def locate(window: Window) -> Fit:
     """The peak under the window's own prior: multi-start Levenberg–Marquardt, then the modes."""
-    field = window.field
+    field, loose = window.field, _loosened(window)
     held = np.r_[np.zeros(field.modes), np.full(field.modes, -1.0)]
-    fits = []
+    starts: list[Fit] = []
     for offset in _OFFSETS:
         free = np.zeros((field.size, ORDERS))
         free[field.shift, 0] = [offset.real, offset.imag] / window.spread[field.shift, 0]
-        fits.append(Fit.climbed(window, held, free.ravel(), tolerance=3.0))
-    return _with_modes(max(fits, key=lambda fit: fit.peak.log_mass))
+        fit = Fit.climbed(loose, held, free.ravel(), tolerance=1.0)
+        if all(known.peak.distance(fit.peak.position) > 6 for known in starts):
+            starts.append(fit)
+    best = max(fit.peak.log_mass for fit in starts)
+    fits = [_with_modes(fit, window) for fit in starts if fit.peak.log_mass > best - 20]
+    return max(fits, key=lambda fit: fit.peak.log_mass)
+
+
+def _loosened(window: Window) -> Window:
+    """The window with its fluctuations counted as noise.
+
+    Until the modes are found, a profile would otherwise go far out of its way to fit them.
+    """
+    measured = window.measured
+    shares = np.ma.masked_invalid(measured.data) / measured.level[:, None]
+    noise = measured.noise.copy()
+    for _, part in columns(window.machine):
+        swing = 2 * np.sqrt(shares[:, part].var(axis=0).filled(0).mean()) * measured.level.mean()
+        noise[0, :, part] = np.hypot(noise[0, :, part], swing)
+    return replace(window, measured=replace(measured, noise=noise))
 
 
 def learn(window: Window, floor: np.ndarray) -> Fit:
@@ -96,10 +115,11 @@ def learn(window: Window, floor: np.ndarray) -> Fit:
     for round in range(_ROUNDS):
         fit = _with_noise(fit, floor)
         if round:
-            fit = _with_modes(fit)
+            fit = _with_modes(fit, fit.window)
         centre_sd = _centre_sd(fit)
         smoothness = smoothness.refitted(machine, centre_sd, *_likelihood(fit))
-        fit = fit.under(replace(fit.window, spread=smoothness.spread(machine, centre_sd)), fit.held)
+        window = replace(fit.window, spread=smoothness.spread(machine, centre_sd))
+        fit = Fit.under(window, fit.held, fit.expansion.linear)
     return _with_noise(fit, floor)
 
 
@@ -117,17 +137,17 @@ def _centre_sd(fit: Fit) -> float:
     return float(np.clip(max((1 - radius) / 3.2, shift / 2), 0.4 * CENTRE_SD, CENTRE_SD))
 
 
-def _with_modes(fit: Fit) -> Fit:
+def _with_modes(fit: Fit, window: Window) -> Fit:
     """Set each mode to its most probable frequency and scale, the best supported first."""
-    linear, held, modes = fit.expansion.linear, fit.held.copy(), fit.window.field.modes
+    linear, held, modes = expand(window, fit.z).linear, fit.held.copy(), window.field.modes
     waiting = list(range(modes))
     while waiting:
-        scans = {mode: scan_mode(fit.window, linear, held, mode) for mode in waiting}
+        scans = {mode: scan_mode(window, linear, held, mode) for mode in waiting}
         first = max(scans, key=lambda mode: scans[mode].total)
         for mode in [first] if scans[first].total > 3 else list(waiting):
             held[mode::modes] = scans[mode].best()
             waiting.remove(mode)
-    return fit.under(fit.window, held)
+    return Fit.under(window, held, linear)
 
 
 def _with_noise(fit: Fit, floor: np.ndarray) -> Fit:

@@ -64,7 +64,13 @@ class Modal(Field):
     def density(self, coefficients: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
         values = list(coefficients)
         centre_x, centre_y = values[self.shift]
-        return self._centred(values, x - centre_x, y - centre_y)
+        x, y = x - centre_x, y - centre_y
+        shapes, factor = _shapes(x * x + y * y), jnp.ones((), x.dtype)
+        for mode, (cos, sin) in enumerate(_harmonics(x, y, self.modes)):
+            real, imaginary = self._parts(values, mode, shapes)
+            factor += real * cos + imaginary * sin
+        tail = _KNEE**2 / (2 * _KNEE - jnp.minimum(factor, _KNEE))
+        return profile(values[: self.terms], x * x + y * y) * jnp.where(factor > _KNEE, factor, tail)
 
     def moments(self, slow: jax.Array, nodes: Nodes) -> jax.Array:
         """Line integrals of the profile, then of a unit of each mode coefficient.
@@ -79,20 +85,18 @@ class Modal(Field):
         terms = [shape * harmonic for pair in pairs for shape in shapes for harmonic in pair]
         return jnp.stack([term.sum(-1) for term in [mass, *terms]])
 
-    def _around(self, coefficients: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
-        # The wall is left out: cutting circles would give a shifted round plasma false modes.
-        return self._centred(list(coefficients), x, y)
+    def rings(self, coefficients: jax.Array, radius: jax.Array) -> tuple[jax.Array, jax.Array]:
+        values, shapes = list(coefficients[..., None]), _shapes(radius**2)
+        modes = [
+            fade * jax.lax.complex(*self._parts(values, mode, shapes))
+            for mode, (fade, _) in enumerate(_harmonics(radius, 0 * radius, self.modes))
+        ]
+        return profile(values[: self.terms], radius**2), jnp.stack(modes)
 
-    def _centred(self, values: list[jax.Array], x: jax.Array, y: jax.Array) -> jax.Array:
-        shapes, factor = _shapes(x * x + y * y), jnp.ones((), values[0].dtype)
-        for mode, pair in enumerate(_harmonics(x, y, self.modes)):
-            for part, harmonic in enumerate(pair):
-                weights = values[self.mode(mode)][part::2]
-                factor += harmonic * sum(w * s for w, s in zip(weights, shapes, strict=True))
-        tail = _KNEE**2 / (2 * _KNEE - jnp.minimum(factor, _KNEE))
-        return profile(values[: self.terms], x * x + y * y) * jnp.where(
-            factor > _KNEE, factor, tail
-        )
+    def _parts(self, values: list[jax.Array], mode: int, shapes: list) -> list[jax.Array]:
+        """The real and imaginary parts of aₙ, before it fades."""
+        weights = values[self.mode(mode)]
+        return [sum(w * s for w, s in zip(weights[part::2], shapes, strict=True)) for part in (0, 1)]
 
 
 def profile(amplitudes: list[jax.Array], radius_squared: jax.Array) -> jax.Array:

@@ -18,8 +18,8 @@ from retrodict.plasma.lines import Measured, columns, nodes_of
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.watch import in_batches, watched
 
-_HEIGHT, _LATENT_MEAN, _LATENT_SD = 4.0, -1.0, 1.5
-_NOISE_SPREAD = 0.3
+_HEIGHT, _LATENT_MEAN, _LATENT_SD = 6.0, -1.5, 2.0
+_NOISE_SPREAD = 0.2
 
 
 @jax.tree_util.register_dataclass
