@@ -48,6 +48,8 @@ def _sections(view: View) -> Iterator[Section]:
         shape.profile(view),
     )
     prior = "sd" if machine.prior.centre_sd else "largest sd, an eighth of the wall radius"
+    if view.rec.diagnostics["free_form"].any():
+        prior += ". A free-form field's centre is its centroid, which that prior does not hold"
     yield Section(
         "Centre",
         f"Dots are draws at {view.when}. The cross is the prior's centre, and the dashed circle "
@@ -58,8 +60,8 @@ def _sections(view: View) -> Iterator[Section]:
         "Modes",
         f"Amplitudes are relative to the profile. {_BANDS} Frequencies are single draws: two "
         "branches mean that the direction is not settled. They fade to grey where the amplitude is "
-        f"below {VISIBLE} (dotted), and free-form times have none. Shapes end where the profile "
-        f"falls to {rotation.EDGE:.0%} of its peak. {over_time}",
+        f"below {VISIBLE} (dotted) or there is next to no plasma, and free-form times have none. "
+        f"Shapes end where the profile falls to {rotation.EDGE:.0%} of its peak. {over_time}",
         rotation.modes(view),
     )
     for instrument in machine.instruments:
@@ -100,7 +102,7 @@ def _time_note(view: View) -> str:
 
 
 def _traces_note(view: View, instrument: Instrument) -> str:
-    notes = ["Dots are readings, and blue is the fit. Each row is centred on its own level."]
+    notes = ["Dots are readings, and blue is the fit. Each row is drawn about its own median."]
     if len(view.time) > signals.MOST_POINTS:
         notes.append("Over the whole shot, grey is the readings' range and blue the fit's.")
     if len(instrument.names) > signals.MOST_TRACES:

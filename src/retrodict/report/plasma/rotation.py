@@ -10,6 +10,7 @@ from retrodict.report.plasma.view import View
 
 EDGE = 0.05
 """Radial shapes end where the profile falls below this share of its peak."""
+_EMPTY = 0.02  # Of the most plasma at any time.
 _DOTS = 8000
 
 
@@ -19,6 +20,8 @@ def modes(view: View) -> Figure:
     mean = view.profile.mean(axis=0)
     inside = slice(np.flatnonzero(mean >= EDGE * mean.max())[-1] + 1)
     shapes = view.instant.mode_profile(view.radius).values[:, 0, :, inside]
+    # Without a plasma, amplitudes only repeat the prior.
+    visible = (amplitude > VISIBLE) & (view.amount > _EMPTY * view.amount.max())[:, None]
     count = amplitude.shape[2]
     figure, grid = canvas(
         0.9 + 1.35 * count, count, 3, width_ratios=[3, 3, 2], wspace=0.3, hspace=0.18
@@ -35,7 +38,7 @@ def modes(view: View) -> Figure:
         for axes in (size, shape):
             axes.axhline(VISIBLE, color=INK, linestyle=":", linewidth=0.8)
             axes.set_ylim(0, 1.1 * max(axes.dataLim.y1, 2 * VISIBLE))
-        _frequencies(turning, view, frequency[..., mode] / 1e3, amplitude[..., mode] > VISIBLE)
+        _frequencies(turning, view, frequency[..., mode] / 1e3, visible[..., mode])
         last = mode == count - 1
         view.time_axis(size, labelled=last)
         view.time_axis(turning, labelled=last)

@@ -46,6 +46,7 @@ def cross_section(view: View) -> Figure:
         4: ("Standard deviation", spread, "magma", spread.max()),
     }
     reach = wall * _GRID / (_GRID - 1)
+    ticks = float(f"{0.53 * wall:.1g}") * np.array([-1, 0, 1])
     for column, (title, values, colours, highest) in pictures.items():
         axes = panel(figure, grid[column], title, "x (m)", "" if column else "y (m)")
         image = axes.imshow(
@@ -58,6 +59,7 @@ def cross_section(view: View) -> Figure:
             interpolation="bilinear",
         )
         image.set_clip_path(axes.add_patch(Circle((0, 0), wall, fill=False, color=INK)))
+        axes.set(xticks=ticks, yticks=ticks)
         axes.tick_params(labelleft=column == 0)
         if column in (2, 4):
             colour_bar(axes, image, f"{name} ({unit})")

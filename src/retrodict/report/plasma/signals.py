@@ -52,7 +52,10 @@ def traces(view: View, instrument: Instrument) -> Figure:
     title = f"Readings and fit ({unit}), in rows {spacing:g} apart"
     whole = panel(figure, grid[0, 0] if long else grid[0, :], title)
     _name_rows(whole, np.arange(len(shown)), [names[channel] for channel in shown])
-    whole.set_ylim(len(shown), -1)
+    whole.set_ylim(
+        np.fmax.reduce(rows_observed, axis=None, initial=len(shown) - 0.5) + 0.2,
+        np.fmin.reduce(rows_observed, axis=None, initial=-0.5) - 0.2,
+    )
     view.time_axis(whole)
     if long:
         _envelopes(whole, view, rows_observed, rows_fit)
@@ -80,9 +83,9 @@ def _shown_channels(residuals: np.ndarray) -> np.ndarray:
 def _stacked(observed: np.ndarray, fit: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Each channel about its row's number, on a y axis that points down; and the rows' spacing."""
     both = np.ma.masked_invalid(np.vstack([observed, fit]))
-    low, high = both.min(axis=0).filled(0), both.max(axis=0).filled(0)
-    spacing = float(f"{np.quantile(high - low, 0.75) or (high - low).max() or 1:.2g}")
-    rows = np.arange(len(low)) + (low + high) / 2 / spacing
+    ranges = np.ma.ptp(both, axis=0).filled(0)
+    spacing = float(f"{np.quantile(ranges, 0.9) or ranges.max() or 1:.2g}")
+    rows = np.arange(len(ranges)) + np.ma.median(both, axis=0).filled(0) / spacing
     return rows - observed / spacing, rows - fit / spacing, spacing
 
 

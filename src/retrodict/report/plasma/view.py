@@ -40,12 +40,16 @@ class View:
         return self.overview.isel(draw=slice(_MEAN_DRAWS))
 
     @cached_property
+    def amount(self) -> np.ndarray:
+        """How much plasma there is at each time of the overview."""
+        return self.sketch.inventory.mean("draw").values
+
+    @cached_property
     def position(self) -> int:
         """The position of `instant`: a time with much plasma, converged if any is."""
-        amount = self.sketch.inventory.mean("draw").values
         converged = self.rec.diagnostics["converged"].values[self.picks]
         eligible = converged | ~converged.any()
-        full = self.picks[eligible & (amount >= 0.8 * amount[eligible].max())]
+        full = self.picks[eligible & (self.amount >= 0.8 * self.amount[eligible].max())]
         return int(full[len(full) // 2])
 
     @cached_property
@@ -104,8 +108,8 @@ class View:
                 [(start, stop - start) for start, stop in bounds.reshape(-1, 2)],
                 (0, 1) if shaded else (1.005, 0.02),
                 transform=axes.get_xaxis_transform(),
-                color=colour,
-                alpha=0.22 if shaded else 1,
+                facecolor=(colour, 0.2 if shaded else 1),
+                edgecolor=(colour, 0.7),
                 linewidth=1,  # One time in thousands is narrower than a pixel.
                 zorder=0,
                 clip_on=shaded,
