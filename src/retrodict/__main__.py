@@ -1,0 +1,5 @@
+"""`python -m retrodict`."""
+
+from retrodict.cli import app
+
+app(prog_name="retrodict")
