@@ -113,7 +113,9 @@ class _Run:
             self.adapt((yield from self.sweep(calls, gain=1.0)))
         yield from self.settle(1)
         budget = goal.max_draws // SWEEPS
-        calls = max(_FIRST_LOOK, math.ceil(min(1.5 * goal.ess, 1000) / len(self.positions) / SWEEPS))
+        calls = max(
+            _FIRST_LOOK, math.ceil(min(1.5 * goal.ess, 1000) / len(self.positions) / SWEEPS)
+        )
         traces: list[Trace] = []
         monitored: list[np.ndarray] = []
         retunings = 0
@@ -129,7 +131,11 @@ class _Run:
                 return chains
             made = chains.trace.position.shape[1] // SWEEPS
             slow = chains.ess.min() * 12 * 2**retunings < chains.trace.log_mass.size
-            if ((slow and shortfall > 3) or chains.divergent) and retunings < 3 and budget > 3 * made:
+            if (
+                ((slow and shortfall > 3) or chains.divergent)
+                and retunings < 3
+                and budget > 3 * made
+            ):
                 retunings += 1
                 if chains.divergent:
                     self.tuning = self.tuning._replace(acceptance=(1 + self.tuning.acceptance) / 2)

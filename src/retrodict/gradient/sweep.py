@@ -94,7 +94,9 @@ def _run(
     def sweep(carry: tuple, inputs: tuple) -> tuple[tuple, Trace]:
         (chains, step_size), (key, count) = carry, inputs
         keys = jax.random.split(key, len(positions))
-        chains, trace = _each(target, lambda c, k: _sweep(target, c, k, step_size, count), chains, keys)
+        chains, trace = _each(
+            target, lambda c, k: _sweep(target, c, k, step_size, count), chains, keys
+        )
         step_size *= jnp.exp(tuning.gain * (trace.acceptance_rate.mean() - tuning.acceptance))
         return (chains, step_size), trace
 

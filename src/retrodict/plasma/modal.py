@@ -70,7 +70,9 @@ class Modal(Field):
             real, imaginary = self._parts(values, mode, shapes)
             factor += real * cos + imaginary * sin
         tail = _KNEE**2 / (2 * _KNEE - jnp.minimum(factor, _KNEE))
-        return profile(values[: self.terms], x * x + y * y) * jnp.where(factor > _KNEE, factor, tail)
+        return profile(values[: self.terms], x * x + y * y) * jnp.where(
+            factor > _KNEE, factor, tail
+        )
 
     def moments(self, slow: jax.Array, nodes: Nodes) -> jax.Array:
         """Line integrals of the profile, then of a unit of each mode coefficient.
@@ -96,7 +98,9 @@ class Modal(Field):
     def _parts(self, values: list[jax.Array], mode: int, shapes: list) -> list[jax.Array]:
         """The real and imaginary parts of aₙ, before it fades."""
         weights = values[self.mode(mode)]
-        return [sum(w * s for w, s in zip(weights[part::2], shapes, strict=True)) for part in (0, 1)]
+        return [
+            sum(w * s for w, s in zip(weights[part::2], shapes, strict=True)) for part in (0, 1)
+        ]
 
 
 def profile(amplitudes: list[jax.Array], radius_squared: jax.Array) -> jax.Array:

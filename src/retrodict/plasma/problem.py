@@ -1,21 +1,43 @@
 """One window of a shot as a `Problem`, for any sampler."""
 
+import functools
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from retrodict.errors import InputError
 from retrodict.gradient.target import Target
 from retrodict.plasma.learn import learn, locate
 from retrodict.plasma.run import read_inputs
+from retrodict.plasma.sampler import WindowTarget
+from retrodict.plasma.watch import in_batches
 from retrodict.plasma.window import ORDERS, Motion, Window
 from retrodict.problem.noise import Noise
 from retrodict.problem.priors import transformed
 from retrodict.problem.problem import Problem, differentiable
 
 MAX_TIMES = 256
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _ProblemTarget(WindowTarget):
+    """`rd.sample` answers for the problem's parameters, so they must converge beside the field."""
+
+    def field_quantities(self, draws: np.ndarray) -> np.ndarray:
+        return super().monitor(draws).reshape(*draws.shape[:2], -1)
+
+    def monitor(self, draws: np.ndarray) -> np.ndarray:
+        parameters = in_batches(functools.partial(_parameters, self.window), draws)
+        return np.concatenate([self.field_quantities(draws), parameters], axis=2)
+
+
+@jax.jit
+def _parameters(window: Window, draws: jax.Array) -> jax.Array:
+    return jax.vmap(lambda z: ravel_pytree(window.motion(z))[0])(draws)
 
 
 class WindowProblem(Problem):
@@ -46,7 +68,8 @@ class WindowProblem(Problem):
     def hmc_start(self, chains: int, rng: np.random.Generator) -> tuple[Target, np.ndarray]:
         """The debugger's own metric and moves, which `rd.sample` then uses."""
         measured = replace(self._window.measured, data=self.data)
-        return locate(replace(self._window, measured=measured)).start(chains, rng)
+        target, starts = locate(replace(self._window, measured=measured)).start(chains, rng)
+        return _ProblemTarget(**vars(target)), starts
 
 
 def window_problem(

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from retrodict.errors import InputError
 from retrodict.plasma.instruments import Instrument, Magnetics
 from retrodict.plasma.machine import Machine, parse_machine
-from retrodict.plasma.preset import preset
+from retrodict.plasma.presets import preset
 
 __all__ = ["Mode", "Plasma", "default_plasma", "line_integrals", "measure", "preset", "simulate"]
 

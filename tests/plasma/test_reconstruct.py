@@ -1,0 +1,199 @@
+"""Whole reconstructions, on default settings unless a test says otherwise."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import retrodict as rd
+from retrodict import plasma
+from retrodict.plasma import Mode, Plasma, preset
+from retrodict.plasma.synthetic import default_plasma
+
+
+def reconstruct(folder, out=None, **options):
+    out = out or folder / "run"
+    return plasma.reconstruct(
+        folder / "shot.csv", machine=folder / "machine.toml", out=out, **options
+    )
+
+
+def edit_shot(folder, change):
+    shot = pd.read_csv(folder / "shot.csv")
+    change(shot)
+    shot.to_csv(folder / "shot.csv", index=False)
+
+
+def error_and_coverage(rec, folder):
+    truth = pd.read_csv(folder / "truth.csv").to_numpy()
+    draws = np.hstack(
+        [
+            rec.sel(time=when, method="nearest").density(*truth[truth[:, 0] == when, 1:3].T)[:, 0]
+            for when in np.unique(truth[:, 0])
+        ]
+    )
+    low, high = np.quantile(draws, [0.05, 0.95], axis=0)
+    error = np.sqrt(np.mean((draws.mean(axis=0) - truth[:, 3]) ** 2)) / truth[:, 3].max()
+    return error, np.mean((low <= truth[:, 3]) & (truth[:, 3] <= high))
+
+
+def test_three_instruments_give_the_density_and_the_signed_frequency(shared_data, tmp_path):
+    folder = shared_data / "plasma/rotating"
+    rec = reconstruct(folder, tmp_path)
+    error, coverage = error_and_coverage(rec, folder)
+    assert error < 0.03
+    assert 0.8 < coverage < 0.99
+    frequency = rec.mode_frequency.sel(mode=2)
+    assert (abs(frequency.median("draw") + 28e3) < 2e3).all()
+    assert ((frequency < 0).mean("draw") > 0.99).all()
+    assert rec.converged
+    assert rec.diagnostics["ess"].min() >= 500
+    assert rec.diagnostics["rhat"].max() <= 1.05
+
+
+def test_parallel_chords_alone_show_both_directions_and_a_sliding_centre(shared_data, tmp_path):
+    rec = reconstruct(shared_data / "plasma/rotating-interferometer-only", tmp_path)
+    forward = rec.mode_frequency.sel(mode=2) > 0
+    assert rec.converged
+    assert (abs(forward.mean("draw") - 0.5) < 0.1).all()
+    # A draw keeps its direction over a seam, as far as the two windows' shares agree.
+    assert forward.astype(int).diff("time").astype(bool).mean("draw").max() < 0.1
+    across, along = rec.centre.std("draw").T
+    assert (along > 0.04).all()
+    assert (across < 0.005).all()
+    assert "direction is not settled" in rec.summary()
+
+
+@pytest.mark.parametrize("dead", ["see", "b"])
+def test_beams_place_the_centre_and_probes_settle_the_direction(tmp_path, dead):
+    plasma.simulate(tmp_path, times=24)
+
+    def unplug(shot):
+        shot.loc[:, shot.columns.str.match(rf"{dead}\d")] = np.nan
+
+    edit_shot(tmp_path, unplug)
+    rec = reconstruct(tmp_path)
+    assert f"Left out as dead: {dead}" in rec.summary()
+    along = rec.centre.sel(axis="y").std("draw").mean()
+    if dead == "see":
+        assert (rec.mode_frequency.sel(mode=2) > 0).mean() > 0.99
+        assert along > 0.04
+    else:
+        assert along < 0.01
+
+
+def test_a_double_humped_plasma_with_samples_missing(tmp_path):
+    humped = Plasma("double-humped", offset=(0.02, 0.04), modes=(Mode(3, 0.12, -47e3),))
+    plasma.simulate(tmp_path, plasma=humped, times=96)
+
+    def lose(shot):
+        lost = np.random.default_rng(0).random(shot.shape) < 0.1
+        lost[30], lost[:, 0] = True, False
+        shot[lost] = np.nan
+
+    edit_shot(tmp_path, lose)
+    rec = reconstruct(tmp_path)
+    error, coverage = error_and_coverage(rec, tmp_path)
+    assert rec.converged
+    assert error < 0.05
+    assert 0.8 < coverage < 0.99
+    assert abs(rec.mode_frequency.sel(mode=3).median() + 47e3) < 2e3
+    assert (rec.mode_amplitude.sel(mode=[1, 2, 4]).median("draw") < 0.02).all()
+
+
+def test_a_faulty_chord_is_not_called_converged(tmp_path):
+    plasma.simulate(tmp_path, times=24)
+
+    def jump(shot):
+        shot.iloc[:, 6] += 5.149e18
+
+    edit_shot(tmp_path, jump)
+    rec = reconstruct(tmp_path, ess=50)
+    assert not rec.diagnostics["converged"].any()
+    assert "misses the data" in rec.summary()
+
+
+def test_a_measured_discharge_is_fitted_through_its_start_and_end(shared_data, tmp_path):
+    folder = shared_data / "plasma/isttok"
+    shutil.copy(folder / "machine.toml", tmp_path)
+    pd.read_csv(folder / "shot.csv")[298:394].to_csv(tmp_path / "shot.csv", index=False)
+    rec = reconstruct(tmp_path)
+    observed = rec.traces["observed"]
+    bright = observed.sum("channel") > 0.1 * observed.sum("channel").max()
+    residual = rec.predicted.mean("draw") - observed
+    misfit = np.sqrt((residual**2).mean("channel")) / observed.max("channel")
+    np.testing.assert_allclose(rec.diagnostics["misfit"], misfit, rtol=1e-4)
+    assert misfit[bright].median() < 0.06
+    assert rec.diagnostics["converged"].mean() >= 0.95
+    assert rec.inventory.mean("draw")[-1] < 0.02 * rec.inventory.mean("draw").max()
+    assert rec.field[0] == "emissivity"
+
+
+def test_a_free_form_field_covers_a_known_plasma(tmp_path):
+    plasma.simulate(tmp_path, machine=preset() + '\n[prior]\nform = "free"\n', times=2)
+    rec = reconstruct(tmp_path, ess=200)
+    assert rec.converged
+    assert rec.diagnostics["free_form"].all()
+    assert error_and_coverage(rec, tmp_path)[1] > 0.8
+
+
+def test_derived_quantities_match_the_simulated_plasma(small_run):
+    rec, truth = plasma.load(small_run / "run"), default_plasma()
+    (mode,), time = truth.modes, rec.time.values
+    np.testing.assert_allclose(rec.centre.mean("draw"), truth.centre(time), atol=0.01)
+    np.testing.assert_allclose(rec.mode_amplitude.sel(mode=2).mean(), mode.amplitude, rtol=0.1)
+    lag = np.exp(1j * (rec.mode_phase.sel(mode=2) - mode.angle(time))).mean("draw")
+    assert np.abs(np.angle(lag)).max() < 0.1
+
+    radius, angle = np.array([0.2, 0.3]), np.linspace(0, 2 * np.pi, 17)[:-1, None]
+    x, y = truth.centre(0.0)
+    ring = truth.density(x + radius * np.cos(angle), y + radius * np.sin(angle), 0.0)
+    first = rec.isel(time=0)
+    np.testing.assert_allclose(first.profile(radius).mean("draw")[0], ring.mean(0), rtol=0.05)
+    depth = 2 * np.abs((ring * np.exp(2j * angle)).mean(0)) / ring.mean(0)
+    np.testing.assert_allclose(first.mode_profile(radius).mean("draw")[0, 1], depth, atol=0.03)
+
+    axis = np.linspace(-0.8, 0.8, 161)
+    total = truth.density(*np.meshgrid(axis, axis), 0.0).sum() * 0.01**2
+    np.testing.assert_allclose(first.inventory.mean(), total, rtol=0.02)
+    assert (first.density([0.7], [0.7]) == 0).all()
+    probes = rec.traces.isel(channel=slice(22, None))
+    assert (probes["observed"] - probes["fit"]).std() < 0.5 * probes["observed"].std("time").mean()
+
+
+def test_a_selection_gives_the_same_draws_as_the_whole(small_run):
+    rec = plasma.load(small_run / "run")
+    stretch = slice(2e-5, 4.1e-5)
+    whole = rec.density([0.1, 0.2], [0.0, 0.1])
+    assert whole.dims == ("draw", "time", "point")
+    assert rec.sel(time=stretch).density([0.1, 0.2], [0.0, 0.1]).equals(whole.sel(time=stretch))
+    picks = {"time": [29, 3, 4, 20], "draw": [5, 1]}
+    assert rec.isel(**picks).centre.equals(rec.centre.isel(picks))
+    with pytest.raises(rd.InputError, match="selection is empty"):
+        rec.sel(time=slice(1, 2))
+
+
+def test_an_interrupted_run_opens_and_resumes_to_the_same_result(small_run, tmp_path):
+    def interrupt(done, _):
+        if done:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        reconstruct(small_run, tmp_path, ess=100, workers=1, progress=interrupt)
+    partial = plasma.load(tmp_path)
+    assert partial.time.size == 15
+    assert not partial.converged
+    assert partial.summary().startswith("Unfinished")
+
+    counts = []
+    resumed = reconstruct(
+        small_run, tmp_path, ess=100, progress=lambda done, _: counts.append(done)
+    )
+    assert counts == [15, 30]
+    assert resumed.density([0.1], [0.2]).equals(
+        plasma.load(small_run / "run").density([0.1], [0.2])
+    )
+    assert reconstruct(small_run, tmp_path, ess=150).diagnostics["ess"].min() >= 150
+    with pytest.raises(rd.InputError, match="other inputs"):
+        reconstruct(small_run, tmp_path, seed=1)

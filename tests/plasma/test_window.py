@@ -1,0 +1,142 @@
+"""One window: its sampler against exact answers, and how windows are chosen."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import retrodict as rd
+from retrodict import plasma
+from retrodict.gradient.chains import Goal, run_chains
+from retrodict.plasma import Mode, Plasma, preset
+from retrodict.plasma.block import CHAINS
+from retrodict.plasma.cut import Cutter
+from retrodict.plasma.learn import learn
+from retrodict.plasma.machine import parse_machine
+from retrodict.plasma.plan import plan
+from retrodict.plasma.sampler import WindowTarget
+from retrodict.plasma.sampling_rate import averaged_down
+from retrodict.plasma.shot import Shot
+from retrodict.plasma.synthetic import measure
+from retrodict.results.diagnostics import ess
+
+MACHINE = parse_machine(preset())
+TIME = 2e-6 * np.arange(32)
+ROTOR = Plasma(offset=(0.03, -0.02), modes=(Mode(2, 0.2, -28e3),))
+
+
+def cutter_of(values, time=TIME, machine=MACHINE):
+    return Cutter(Shot(time, values, machine.channels), machine)
+
+
+def parts_of(values):
+    cutter = cutter_of(values)
+    return list(plan(cutter, range(4, 28), cutter.probes(slice(32)), 32))
+
+
+@pytest.fixture(scope="module")
+def fit():
+    cutter = cutter_of(measure(ROTOR, MACHINE, TIME))
+    return learn(cutter.window(slice(32), cutter.probes(slice(32)), 32), cutter.floor)
+
+
+def test_without_data_the_sampler_returns_the_prior(fit):
+    """The metric and the proposals still lean on data here, so any fault in their ratios shows."""
+    measured = replace(fit.window.measured, data=np.full_like(fit.window.measured.data, np.nan))
+    uneven = np.linspace(0, 1, fit.window.frequency_edges.size) ** np.array([[1], [2], [0.5], [3]])
+    window = replace(fit.window, measured=measured, frequency_cdf=uneven)
+    faint = jax.tree.map(lambda part: 1e-6 * np.asarray(part), fit.expansion.linear)
+    leaning = WindowTarget.around(
+        window, faint._replace(pull=30 * faint.pull), fit.held, fit.circle
+    )
+    assert np.ptp(leaning.scans.log_evidence) > 2
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(WindowTarget, "refit", lambda self, _: replace(leaning, linear=faint))
+        starts, rng = np.zeros((CHAINS, len(fit.z))), np.random.default_rng(0)
+        (chains,) = run_chains([leaning], [starts], Goal(2000, 2500), rng)
+    z = chains.trace.position
+    for values, exact in ((z, 0), (z**2, 1)):
+        error = values.std(axis=(0, 1)) / np.sqrt(ess(values))
+        assert (np.abs(values.mean(axis=(0, 1)) - exact) < 5 * error).all()
+
+
+def test_single_precision_quadrature_leaves_the_posterior_unchanged(fit):
+    window, rng = fit.window, np.random.default_rng(0)
+
+    @jax.jit
+    def difference(z):
+        single, double = (window.predict(window.motion(z), t) for t in (np.float32, np.float64))
+        return window.log_likelihood(single) - window.log_likelihood(double)
+
+    assert np.ptp([difference(np.r_[fit.held, fit.peak.draw(rng)]) for _ in range(50)]) < 0.02
+
+
+def test_the_expansion_has_the_posteriors_gradient(fit):
+    z = np.r_[fit.held, fit.peak.draw(np.random.default_rng(0))]
+    expansion = replace(fit, peak=fit.peak._replace(position=z[8:])).expansion
+    error = jax.jit(jax.grad(fit.window.log_density))(z)[8:] - expansion.gradient
+    assert error @ np.linalg.solve(expansion.precision, error) < 0.5
+
+
+def test_a_steady_plasma_keeps_one_window_and_a_collapse_shortens_those_around_it():
+    values = measure(ROTOR, MACHINE, TIME)
+    assert [part.core for part in parts_of(values)] == [range(4, 28)]
+    values[20:] = measure(replace(ROTOR, separatrix=0.3), MACHINE, TIME)[20:]
+    cores = [part.core for part in parts_of(values)]
+    assert [index for core in cores for index in core] == list(range(4, 28))
+    assert len(cores[0]) == 12
+    assert len(next(core for core in cores if 20 in core)) <= 3
+
+
+@given(st.integers(1, 4), st.floats(15e3, 200e3), st.sampled_from([-1, 1]), st.floats(0, 0.2))
+def test_probes_give_the_signed_frequency_with_samples_missing(n, speed, sign, missing):
+    values = measure(Plasma(modes=(Mode(n, 0.1, sign * speed),)), MACHINE, TIME)
+    values[np.random.default_rng(0).random(values.shape) < missing] = np.nan
+    cutter = cutter_of(values)
+    near = np.abs(cutter.frequency_edges[1:] - sign * speed) < 5e3
+    assert cutter.probes(slice(32)).probability[n - 1, near].sum() > 0.95
+
+
+def test_a_ring_of_eight_probes_cannot_orient_mode_four():
+    values = measure(Plasma(modes=(Mode(4, 0.2, 50e3),)), MACHINE, TIME)
+    on_ring = np.isclose(np.sin(4 * (MACHINE.magnetics.angles - MACHINE.magnetics.angles[0])), 0)
+    assert on_ring.sum() == 8
+    values[:, 22:][:, ~on_ring] = np.nan
+    assert cutter_of(values).probes(slice(32)).cdf[3, 256] == pytest.approx(0.5, abs=0.01)
+
+
+@given(st.lists(st.integers(1, 90), min_size=1, max_size=4).filter(lambda runs: min(runs) > 5))
+def test_blocks_cover_the_shot_and_no_window_spans_a_break(runs):
+    time = np.concatenate([1000 * i + np.arange(length) for i, length in enumerate(runs)]) * 1e-6
+    cutter = cutter_of(np.zeros((len(time), 54)), time)
+    assert [index for block in cutter.blocks for index in block] == list(range(len(time)))
+    for block in cutter.blocks:
+        span = cutter.around(block, 32)
+        assert span.start <= block.start < block.stop <= span.stop <= span.start + 32
+        assert np.ptp(time[span]) < 1e-4
+
+
+def test_averaging_down_keeps_slow_signals_and_does_not_alias_fast_ones():
+    time = 1e-7 * np.arange(4000)
+    values = 5 + np.cos(2 * np.pi * np.outer(time, [100e3, 1.1e6, 100e3]))
+    values[2000:2100, 2] = np.nan
+    shot, factor = averaged_down(Shot(time, values, ("slow", "fast", "gap")), 1e6)
+    assert factor == 10
+    np.testing.assert_allclose(shot.values[10:-10, 0], values[::10, 0][10:-10], atol=0.01)
+    np.testing.assert_allclose(shot.values[10:-10, 1], 5, atol=0.01)
+    assert np.isnan(shot.values[201:210, 2]).all()
+
+
+def test_a_window_problem_is_sampled_like_any_other(small_run):
+    files = {"shot": small_run / "shot.csv", "machine": small_run / "machine.toml"}
+    result = rd.sample(plasma.window_problem(**files, start=0, stop=4e-5), ess=100)
+    assert result.converged
+    assert result.problem.data.shape == (20, 22)
+    frequency = result.posterior["frequency"][..., 1]
+    assert abs(frequency.mean() - 22e3) < 3 * frequency.std() < 9e3
+    with pytest.raises(rd.InputError, match="has 0 times"):
+        plasma.window_problem(**files, start=1, stop=2)
