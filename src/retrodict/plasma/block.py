@@ -71,9 +71,10 @@ class Block:
         measured = window.measured.at(keep)
         predicted = _mean_readings(window.field, measured, piece["coefficients"])
         shortcut = np.mean([review.shortcut_error(window, z) for z in draws[:16]])
-        verdict = self._verdict(chains, keep, measured, predicted, measured.variance(predicted))
+        variance = measured.variance(predicted)
+        verdict = self._verdict(chains, keep, measured, predicted, variance)
         verdict["fits"] &= shortcut <= review.SHORTCUT_LIMIT
-        return piece | verdict | self._traces(core, predicted, free_form=False)
+        return piece | verdict | self._traces(core, predicted, variance, free_form=False)
 
     def _free_form(self, index: int) -> Piece:
         snapshot = Snapshot(self.cutter.instant(index))
@@ -95,7 +96,11 @@ class Block:
         piece["mode_frequency"] = np.transpose(frequencies)[:, None]
         predicted = _mean_readings(snapshot.field, snapshot.measured, piece["coefficients"])
         verdict = self._verdict(chains, slice(1), snapshot.measured, predicted, variance.mean(0))
-        return piece | verdict | self._traces(range(index, index + 1), predicted, free_form=True)
+        return (
+            piece
+            | verdict
+            | self._traces(range(index, index + 1), predicted, variance.mean(0), free_form=True)
+        )
 
     def _sample(self, target: Target, starts: np.ndarray, patience: int) -> Chains:
         budget = max(self.ess, 500)
@@ -123,21 +128,19 @@ class Block:
             "mixed": (ess >= self.ess) & (rhat <= chains.rhat_limit) & (not chains.divergent),
             "fits": ~review.poor_fit(measured.data, predicted, variance),
             "misfit": _misfit(measured.machine, measured.data, predicted),
-            "noise": np.pad(
-                np.sqrt(variance),
-                ((0, 0), (0, self._probes.predicted.shape[1])),
-                constant_values=np.nan,
-            ),
         }
 
-    def _traces(self, core: range, predicted: np.ndarray, free_form: bool) -> Piece:
-        probes = self._probes.predicted[np.array(core) - self._span.start]
+    def _traces(
+        self, core: range, predicted: np.ndarray, variance: np.ndarray, free_form: bool
+    ) -> Piece:
+        rows = np.array(core) - self._span.start
         return {
             "time": self.cutter.shot.time[core],
             "window": np.full(len(core), core.start),
             "free_form": np.full(len(core), free_form),
             "observed": self.cutter.shot.values[core],
-            "fit": np.hstack([predicted, probes]),
+            "fit": np.hstack([predicted, self._probes.predicted[rows]]),
+            "noise": np.hstack([np.sqrt(variance), self._probes.noise[rows]]),
         }
 
 

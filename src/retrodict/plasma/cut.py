@@ -1,5 +1,6 @@
 """Cut a shot into blocks of times, and windows out of it."""
 
+from bisect import bisect
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -13,6 +14,7 @@ from retrodict.plasma.probes import ProbeFit, fit_probes
 from retrodict.plasma.sampling_rate import bridged, unbroken
 from retrodict.plasma.shot import Shot
 from retrodict.plasma.window import ORDERS, Window, modal_field
+from retrodict.problem.noise import variance
 
 _FREQUENCY_BINS = 16  # For each sample that a window can hold.
 _LEAST_NOISE = 0.003  # Fitted noise is at least this share of the instrument's largest signal.
@@ -39,14 +41,14 @@ class Cutter:
 
     @cached_property
     def blocks(self) -> list[range]:
-        """The times that are reconstructed and stored together. With margins, one fills a window."""
+        """The times that are stored together. With its margins, a block fills a window."""
         longest = self.capacity - 2 * (self.capacity // 8)
         edges = [np.linspace(run.start, run.stop, -(-len(run) // longest) + 1) for run in self.runs]
         return [range(*pair) for run in edges for pair in pairwise(run.round().astype(int))]
 
     def around(self, core: range, length: int) -> slice:
         """`length` times about the core, as far as they are unbroken."""
-        run = next(run for run in self.runs if core.start in run)
+        run = self.runs[bisect(self.runs, core.start, key=lambda run: run.stop)]
         start = max(run.start, min(core.start - (length - len(core) + 1) // 2, run.stop - length))
         return slice(start, min(start + length, run.stop))
 
@@ -89,9 +91,13 @@ class Cutter:
         middles = (edges[1:] + edges[:-1]) / 2
         time, values = self.shot.time[times], self.shot.values[times, self.lines.shape[1] :]
         if self.machine.magnetics is None:
-            return ProbeFit(np.full((modes, len(middles)), 1 / len(middles)), values)
+            return ProbeFit(np.full((modes, len(middles)), 1 / len(middles)), values, values)
         basis = _legendre(_position(time)).T
-        return fit_probes(self.machine.magnetics, values, time - time.mean(), basis, middles, modes)
+        terms = self.machine.magnetics.noise_terms()
+        stated = np.nan if terms is None else variance(values, *terms) / self.averaged
+        pattern = np.exp(-1j * np.outer(self.machine.magnetics.angles, np.arange(1, modes + 1)))
+        noise = np.broadcast_to(np.sqrt(stated), values.shape)
+        return fit_probes(values, noise, pattern, time - time.mean(), basis, middles)
 
     def window(self, times: slice, probes: ProbeFit, capacity: int) -> Window:
         """The window of these times, with a unit spread for `learn` to replace."""

@@ -10,8 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from retrodict.plasma.instruments import Magnetics
-
 _UNRELATED = 0.01  # The chance that the probes' strongest line is not the density's mode.
 _ROUGHNESS = np.array([0.06, 0.3])  # Ratios of an envelope's successive Legendre amplitudes.
 _POWERS = 10.0 ** np.arange(-3, 8)  # Envelope variances, over the noise's.
@@ -22,6 +20,8 @@ class ProbeFit(NamedTuple):
     """(mode, frequency): each row sums to 1."""
     predicted: np.ndarray
     """(time, probe): the readings of the most probable lines."""
+    noise: np.ndarray
+    """(time, probe): the stated noise, or else the scatter about those readings."""
 
     @property
     def cdf(self) -> np.ndarray:
@@ -31,16 +31,19 @@ class ProbeFit(NamedTuple):
 
 
 def fit_probes(
-    probes: Magnetics,
     values: np.ndarray,
+    noise: np.ndarray,
+    pattern: np.ndarray,
     time: np.ndarray,
     basis: np.ndarray,
     frequencies: np.ndarray,
-    modes: int,
 ) -> ProbeFit:
-    """Weigh `frequencies` by readings (time, probe). `basis` holds the Legendre polynomials."""
+    """Weigh `frequencies` by readings (time, probe), whose `noise` is NaN if it is not stated.
+
+    `pattern` is exp(−inθ), (probe, mode), and `basis` the Legendre polynomials, (time, order).
+    """
+    modes = pattern.shape[1]
     probability = np.full((modes, len(frequencies)), 1 / len(frequencies))
-    pattern = np.exp(-1j * np.outer(probes.angles, np.arange(1, modes + 1)))
     trend = basis[:, :2]
     harmonics = _harmonics(values - _trends(values, trend), pattern)
     seen = np.isfinite(harmonics).all(axis=1)
@@ -52,8 +55,8 @@ def fit_probes(
         design = carriers[None, :, :, None] * envelopes[:, None]  # (roughness, f, time, order)
         visible = detrend @ design[:, :, seen]
         gains, axes = np.linalg.eigh(visible.conj().swapaxes(2, 3) @ visible)
-        terms = probes.noise_terms()
-        floor = 0.0 if terms is None else 4 * (terms[[0, 3]] ** 2).sum(0).mean() / len(pattern)
+        # The variance of a harmonic, were the live probes evenly spaced.
+        floor = 4 * np.nansum(noise**2) * len(time) / np.isfinite(values).sum() ** 2
         for mode, series in enumerate((detrend @ harmonics[seen]).T):
             if series.any():
                 along = (series.conj() @ visible)[:, :, None] @ axes
@@ -62,7 +65,9 @@ def fit_probes(
                 )
                 lines[:, mode] = design[best] @ axes[best] @ weights
     waves = (lines @ pattern.T).real
-    return ProbeFit(probability, waves + _trends(values - waves, trend))
+    predicted = waves + _trends(values - waves, trend)
+    scatter = np.ma.masked_invalid(values - predicted).std()
+    return ProbeFit(probability, predicted, np.where(np.isnan(noise), scatter or np.nan, noise))
 
 
 def _weigh(

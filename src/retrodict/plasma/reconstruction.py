@@ -43,7 +43,8 @@ class Reconstruction:
     """The selected times, with each one's block and row, and the selected draws."""
 
     def __repr__(self) -> str:
-        return f"<Reconstruction of {self.shot}: {self.index.sizes['time']} times, {self.index.sizes['draw']} draws>"
+        sizes = self.index.sizes
+        return f"<Reconstruction of {self.shot}: {sizes['time']} times, {sizes['draw']} draws>"
 
     @property
     def shot(self) -> str:
@@ -152,6 +153,10 @@ class Reconstruction:
 
     def summary(self) -> str:
         """The verdict and the findings, in words."""
+        return self._summary
+
+    @functools.cached_property
+    def _summary(self) -> str:
         return summarise(self)
 
     def _narrowed(self, index: xr.Dataset) -> "Reconstruction":
@@ -166,11 +171,13 @@ class Reconstruction:
         """The named arrays for each run of selected times that share a block."""
         block, row, draws = (self.index[name].values for name in ("block", "row", "draw"))
         for run in np.split(np.arange(len(block)), np.flatnonzero(np.diff(block)) + 1):
-            with store.open_block(self.folder, block[run[0]]) as stored:
-                first, rows = row[run].min(), row[run]
-                part = stored[list(names)].isel(time=slice(first, rows.max() + 1)).load()
-            part = part.isel(time=rows - first, draw=draws, missing_dims="ignore")
-            yield {name: part[name].values for name in names}
+            first, last = row[run].min(), row[run].max()
+            stored = store.read_block(self.folder, block[run[0]], names, slice(first, last + 1))
+            rows = row[run] - first
+            yield {
+                name: values[np.ix_(draws, rows)] if name in store.DRAWN else values[rows]
+                for name, values in stored.items()
+            }
 
     def _read(self, *names: str) -> dict[str, np.ndarray]:
         blocks = list(self._blocks(*names))

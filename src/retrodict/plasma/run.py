@@ -53,7 +53,6 @@ def reconstruct(
     cutter = read_inputs(shot, machine)
 
     from retrodict.plasma.reconstruction import load, write_index
-    from retrodict.report.plasma import write_report
 
     data = cutter.shot
     identity = fingerprint(cutter.machine.model_dump(), data.time, data.values, seed)
@@ -62,6 +61,9 @@ def reconstruct(
     ) as folder:
         write_index(folder.path, cutter)
         _fill(folder.path, cutter, seed, ess, workers, progress or (lambda *_: None))
+
+        from retrodict.report.plasma import write_report
+
         reconstruction = load(folder.path)
         with atomic(folder.path / "report.html") as temporary:
             write_report(reconstruction, temporary)
@@ -87,7 +89,6 @@ def _fill(
     from threadpoolctl import threadpool_limits
 
     from retrodict.plasma import store
-    from retrodict.plasma.block import Block
 
     ess = max(ess, store.stored_draws(folder, 0))
     blocks = dict(enumerate(cutter.blocks))
@@ -95,6 +96,8 @@ def _fill(
     total = len(cutter.shot.time)
     done = total - sum(len(blocks[index]) for index in waiting)
     progress(done, total)
+
+    from retrodict.plasma.block import Block
 
     def work(index: int) -> list[store.Piece]:
         return Block(cutter, blocks[index], ess, np.random.default_rng([seed, index])).pieces()

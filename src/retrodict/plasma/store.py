@@ -1,7 +1,9 @@
 """The files of a plasma run: one netCDF file for each block of times, written in order."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
+import h5py
 import numpy as np
 import xarray as xr
 from scipy.optimize import linear_sum_assignment
@@ -19,6 +21,7 @@ DRAWN = {
     "mode_phase": "mode",
     "mode_frequency": "mode",
 }
+_FLAGS = ("mixed", "fits", "free_form")  # netCDF stores them as bytes.
 _MATCHED_TOGETHER = 1000  # Assignment is cubic in the draws, so more are matched in groups.
 
 
@@ -26,25 +29,27 @@ def block_path(folder: Path, index: int) -> Path:
     return folder / "blocks" / f"{index:05d}.nc"
 
 
-def open_block(folder: Path, index: int) -> xr.Dataset:
-    """A block, read lazily. Close it after use."""
-    return xr.open_dataset(block_path(folder, index), engine="h5netcdf")
+def read_block(folder: Path, index: int, names: Iterable[str], times: slice) -> Piece:
+    """Some of a block's arrays, at some of its times. h5py opens a file far faster than xarray."""
+    with h5py.File(block_path(folder, index)) as block:
+        return {
+            name: block[name][:, times]
+            if name in DRAWN
+            else block[name][times].astype(bool if name in _FLAGS else block[name].dtype)
+            for name in names
+        }
 
 
 def stored_draws(folder: Path, index: int) -> int:
     """How many draws a block holds; 0 if it is not written."""
     if not block_path(folder, index).exists():
         return 0
-    with open_block(folder, index) as block:
-        return block.sizes["draw"]
+    return len(read_block(folder, index, ["centre"], slice(1))["centre"])
 
 
 def write_block(folder: Path, index: int, pieces: list[Piece]) -> None:
     """Write a block, with its draws ordered to continue those of the block before."""
-    before = None
-    if index:
-        with open_block(folder, index - 1) as block:
-            before = {name: block[name][:, -1:].values for name in DRAWN}
+    before = read_block(folder, index - 1, DRAWN, slice(-1, None)) if index else None
     for piece in pieces:
         if before is not None:
             order = _continuation(_traits(before, -1), _traits(piece, 0))

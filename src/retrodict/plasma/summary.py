@@ -32,7 +32,8 @@ def _verdict(rec: "Reconstruction") -> list[str]:
         lines.append(f"NOT converged at {int((~table['converged']).sum())} of {count} times.")
     if not table["fits"].all():
         lines.append(
-            f"The model misses the data by more than the noise {_when(rec, ~table['fits'].values)}. "
+            "The model misses the data by more than the noise "
+            f"{_when(rec, ~table['fits'].values)}. "
             "Look for a fringe jump or a faulty channel in the traces, or noise stated too low."
         )
     if not table["mixed"].all():
@@ -41,18 +42,12 @@ def _verdict(rec: "Reconstruction") -> list[str]:
             "times; a narrower [prior] or another instrument may settle them."
         )
     if free := int(table["free_form"].sum()):
-        asked = rec.machine.prior.form == "free"
-        lines.append(
-            f"{free} times have a free-form field"
-            + (
-                "."
-                if asked
-                else (
-                    ", because no profile with modes fits there. Either the plasma is far from round, "
-                    "or the channels' gains disagree: check them before trusting the shape."
-                )
-            )
+        reason = (
+            ", because no profile with modes fits there. Either the plasma is far from round, or "
+            "the channels' gains disagree: check them before trusting the shape"
         )
+        asked = rec.machine.prior.form == "free"
+        lines.append(f"{free} times have a free-form field{'' if asked else reason}.")
     return lines
 
 

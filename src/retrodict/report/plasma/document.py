@@ -111,8 +111,6 @@ def _traces_note(view: View, instrument: Instrument) -> str:
             "them; the lower panels cover all."
         )
     notes.append("A good fit leaves pale residuals with no pattern. Missing readings are grey.")
-    if isinstance(instrument, Magnetics):
-        notes.append("For probes, the residuals' own scatter stands for the noise.")
     return " ".join(notes)
 
 

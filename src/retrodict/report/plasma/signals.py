@@ -36,9 +36,6 @@ def traces(view: View, instrument: Instrument) -> Figure:
         unit = view.rec.field[1].removesuffix("/m")
     factor, unit = scaled_unit(table["observed"].values, unit)
     observed, fit, noise = (table[name].values / factor for name in ("observed", "fit", "noise"))
-    # Probes have no stored noise, and are measured against their own scatter.
-    scatter = 1.4826 * np.ma.median(np.ma.masked_invalid(np.abs(observed - fit)).ravel())
-    noise = np.where(np.isnan(noise), scatter or 1.0, noise)
     residuals = (observed - fit) / noise
 
     shown = _shown_channels(residuals)
