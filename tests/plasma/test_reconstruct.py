@@ -114,6 +114,11 @@ def test_a_faulty_chord_is_not_called_converged(tmp_path):
     assert "misses the data" in rec.summary()
 
 
+def test_a_mode_beyond_the_prior_is_not_passed_off_as_lower_ones(tmp_path):
+    plasma.simulate(tmp_path, plasma=Plasma(modes=(Mode(5, 0.2, 40e3),)), times=24)
+    assert not reconstruct(tmp_path, ess=50).diagnostics["fits"].any()
+
+
 def test_a_measured_discharge_is_fitted_through_its_start_and_end(shared_data, tmp_path):
     folder = shared_data / "plasma/isttok"
     shutil.copy(folder / "machine.toml", tmp_path)

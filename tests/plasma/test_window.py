@@ -106,7 +106,7 @@ def test_a_ring_of_eight_probes_cannot_orient_mode_four():
     on_ring = np.isclose(np.sin(4 * (MACHINE.magnetics.angles - MACHINE.magnetics.angles[0])), 0)
     assert on_ring.sum() == 8
     values[:, 22:][:, ~on_ring] = np.nan
-    assert cutter_of(values).probes(slice(32)).cdf[3, 256] == pytest.approx(0.5, abs=0.01)
+    assert cutter_of(values).probes(slice(32)).cdf(4)[3, 256] == pytest.approx(0.5, abs=0.01)
 
 
 @given(st.lists(st.integers(1, 90), min_size=1, max_size=4).filter(lambda runs: min(runs) > 5))

@@ -194,9 +194,9 @@ def _quarter_period(trace: Trace) -> float:
     for found, measured in ((white[::2], white[1::2]), (white[1::2], white[::2])):
         direction = np.linalg.svd(np.concatenate(found), full_matrices=False)[2][0]
         widths.append((measured @ direction).std())
-    return (
-        math.pi / 2 * max(np.mean(widths), np.sqrt((white**2).mean(axis=(0, 1)).max()) / 1.2, 1.0)
-    )
+    # The largest of many noisy estimates runs high.
+    widest_axis = np.sqrt((white**2).mean(axis=(0, 1)).max()) / 1.2
+    return math.pi / 2 * max(float(np.mean(widths)), float(widest_axis), 1.0)
 
 
 def _join(traces: list[Trace]) -> Trace:

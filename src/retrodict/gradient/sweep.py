@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from blackjax.mcmc import hmc
 
 from retrodict.gradient.target import Frame, Target
+from retrodict.problem.arrays import Array
 
 SWEEPS = 10
 """Sweeps in one compiled call."""
@@ -27,37 +28,37 @@ class Tuning(NamedTuple):
 class Trace(NamedTuple):
     """What the sweeps did; every field starts with (chain, draw)."""
 
-    position: jax.Array
-    white: jax.Array
-    log_mass: jax.Array
+    position: Array
+    white: Array
+    log_mass: Array
     """The log density in white coordinates, which compares chains in different frames fairly."""
-    acceptance_rate: jax.Array
-    diverging: jax.Array
-    n_steps: jax.Array
-    step_size: jax.Array
-    moved: jax.Array
+    acceptance_rate: Array
+    diverging: Array
+    n_steps: Array
+    step_size: Array
+    moved: Array
 
 
 class _Chain(NamedTuple):
-    held: jax.Array
+    held: Array
     own_frame: Frame | None
     """None where nothing is held, so that the chains share the target's."""
     state: hmc.HMCState
 
 
-def _white_density(target: Target, held: jax.Array, frame: Frame) -> Callable:
+def _white_density(target: Target, held: Array, frame: Frame) -> Callable:
     volume = frame.log_volume()
     return lambda white: target.log_density(jnp.concatenate([held, frame.position(white)])) + volume
 
 
-def _begin(target: Target, z: jax.Array) -> _Chain:
+def _begin(target: Target, z: Array) -> _Chain:
     held, free = jnp.split(z, [target.held])
     frame = target.frame(held)
     state = hmc.init(frame.whiten(free), _white_density(target, held, frame))
     return _Chain(held, frame if target.held else None, state)
 
 
-def _move(target: Target, chain: _Chain, key: jax.Array) -> tuple[_Chain, jax.Array]:
+def _move(target: Target, chain: _Chain, key: Array) -> tuple[_Chain, Array]:
     propose_key, accept_key = jax.random.split(key)
     held, log_ratio = target.propose(propose_key, chain.held)
     frame = target.frame(held)
@@ -69,7 +70,7 @@ def _move(target: Target, chain: _Chain, key: jax.Array) -> tuple[_Chain, jax.Ar
 
 
 def _sweep(
-    target: Target, chain: _Chain, key: jax.Array, step_size: jax.Array, steps: jax.Array
+    target: Target, chain: _Chain, key: Array, step_size: Array, steps: Array
 ) -> tuple[_Chain, Trace]:
     move_key, jitter_key, hmc_key = jax.random.split(key, 3)
     moved = jnp.zeros(())
@@ -89,8 +90,8 @@ def _sweep(
 
 
 def _run(
-    target: Target, positions: jax.Array, seed: jax.Array, tuning: Tuning, steps: jax.Array
-) -> tuple[Trace, jax.Array]:
+    target: Target, positions: Array, seed: Array, tuning: Tuning, steps: Array
+) -> tuple[Trace, Array]:
     def sweep(carry: tuple, inputs: tuple) -> tuple[tuple, Trace]:
         (chains, step_size), (key, count) = carry, inputs
         keys = jax.random.split(key, len(positions))
@@ -118,8 +119,8 @@ def _each(target: Target, fn: Callable, *batches: Any) -> Any:
 
 @functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
 def advance(
-    targets: list[Target], positions: jax.Array, seeds: jax.Array, tuning: Tuning, steps: jax.Array
-) -> tuple[Trace, jax.Array]:
+    targets: list[Target], positions: Array, seeds: Array, tuning: Tuning, steps: Array
+) -> tuple[Trace, Array]:
     """`SWEEPS` sweeps of every chain of every target, and each target's adapted step size.
 
     `positions` is (target, chain, z); `seeds` and the fields of `tuning` are (target,).

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from retrodict.plasma.field import Field, disc
+from retrodict.problem.arrays import Array
 
 _AXIS = np.linspace(-0.95, 0.95, 10)
 _WIDTH = 0.55 * (_AXIS[1] - _AXIS[0])
@@ -23,16 +24,16 @@ class Blobs(Field):
     def size(self) -> int:
         return len(_USED)
 
-    def density(self, coefficients: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+    def density(self, coefficients: Array, x: Array, y: Array) -> Array:
         along_x, along_y = _shares(x), _shares(y)
-        rows: dict[int, jax.Array | float] = dict.fromkeys(range(len(_AXIS)), 0.0)
+        rows: dict[int, Array] = dict.fromkeys(range(len(_AXIS)), 0.0)
         for height, (row, column) in zip(coefficients, _USED, strict=True):
             rows[row] += height * along_y[column]
         return sum(along_x[row] * total for row, total in rows.items()) / (
             sum(along_x) * sum(along_y)
         )
 
-    def centre(self, coefficients: jax.Array) -> jax.Array:
+    def centre(self, coefficients: Array) -> Array:
         """The centroid."""
         x, y, weight = disc(16, 32, coefficients.dtype)
         mass = self.basis(x, y) * weight
@@ -40,7 +41,7 @@ class Blobs(Field):
         total, *first = jnp.tensordot(moments, coefficients, 1, precision="highest")
         return jnp.stack(first) / (total + 1e-30)
 
-    def rings(self, coefficients: jax.Array, radius: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def rings(self, coefficients: Array, radius: Array) -> tuple[Array, Array]:
         angle = np.linspace(0, 2 * np.pi, 4 * self.modes + 1, dtype=coefficients.dtype)[:-1]
         x, y = (jnp.outer(wave(angle), radius).ravel() for wave in (np.cos, np.sin))
         centre_x, centre_y = self.centre(coefficients)[..., None]
@@ -58,7 +59,7 @@ class Blobs(Field):
         return along_x[_USED[:, 0]] * along_y[_USED[:, 1]] / (along_x.sum(0) * along_y.sum(0))
 
 
-def _shares(x: jax.Array | np.ndarray) -> list:
+def _shares(x: Array) -> list:
     xp = x.__array_namespace__()
     x = xp.clip(x, -1, 1)
     return [xp.exp(-((x - float(node)) ** 2) / float(2 * _WIDTH**2)) for node in _AXIS]

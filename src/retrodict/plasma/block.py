@@ -38,7 +38,7 @@ class Block:
 
     def pieces(self) -> list[Piece]:
         """The block's windows in order, each cut to the times that it answers for."""
-        pieces = []
+        pieces: list[Piece] = []
         for core, keep, fit in plan(self.cutter, self.times, self._probes, self.cutter.capacity):
             pieces += map(self._free_form, core) if fit is None else [self._modal(fit, core, keep)]
         return pieces
@@ -74,6 +74,10 @@ class Block:
         variance = measured.variance(predicted)
         verdict = self._verdict(chains, keep, measured, predicted, variance)
         verdict["fits"] &= shortcut <= review.SHORTCUT_LIMIT
+        span = np.ptp(self.cutter.shot.time[self._span])
+        verdict["fits"] &= ~review.mistaken(
+            self._probes, span, piece["mode_amplitude"], piece["mode_frequency"]
+        )
         return piece | verdict | self._traces(core, predicted, variance, free_form=False)
 
     def _free_form(self, index: int) -> Piece:
@@ -91,7 +95,8 @@ class Block:
             self.rng.random((snapshot.field.modes, self.ess)),
         )
         frequencies = [
-            np.interp(u, cdf, edges) for u, cdf in zip(quantiles, self._probes.cdf, strict=True)
+            np.interp(u, cdf, edges)
+            for u, cdf in zip(quantiles, self._probes.cdf(snapshot.field.modes), strict=True)
         ]
         piece["mode_frequency"] = np.transpose(frequencies)[:, None]
         predicted = _mean_readings(snapshot.field, snapshot.measured, piece["coefficients"])

@@ -91,11 +91,16 @@ class Cutter:
         middles = (edges[1:] + edges[:-1]) / 2
         time, values = self.shot.time[times], self.shot.values[times, self.lines.shape[1] :]
         if self.machine.magnetics is None:
-            return ProbeFit(np.full((modes, len(middles)), 1 / len(middles)), values, values)
+            return ProbeFit(
+                np.full((modes, len(middles)), 1 / len(middles)), middles, values, values
+            )
         basis = _legendre(_position(time)).T
         terms = self.machine.magnetics.noise_terms()
         stated = np.nan if terms is None else variance(values, *terms) / self.averaged
-        pattern = np.exp(-1j * np.outer(self.machine.magnetics.angles, np.arange(1, modes + 1)))
+        # Where the probes resolve them, higher modes are fitted too, as a check on the density's.
+        resolved = (np.isfinite(values).any(axis=0).sum() - 1) // 2
+        numbers = 1 + np.arange(np.clip(resolved, modes, modes + 4))
+        pattern = np.exp(-1j * np.outer(self.machine.magnetics.angles, numbers))
         noise = np.broadcast_to(np.sqrt(stated), values.shape)
         return fit_probes(values, noise, pattern, time - time.mean(), basis, middles)
 
@@ -122,7 +127,7 @@ class Cutter:
             knot_weights=np.linalg.solve(knots, basis),
             spread=np.ones((modal_field(self.machine).size, ORDERS)),
             frequency_edges=self.frequency_edges,
-            frequency_cdf=probes.cdf,
+            frequency_cdf=probes.cdf(self.machine.prior.modes),
         )
 
     def instant(self, index: int) -> Measured:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import retrodict.gradient  # noqa: F401  (for 64-bit floats)
+from retrodict.problem.arrays import Array
 
 _NODES = 32
 
@@ -51,34 +52,34 @@ class Field(ABC):
         """The number of coefficients."""
 
     @abstractmethod
-    def density(self, coefficients: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+    def density(self, coefficients: Array, x: Array, y: Array) -> Array:
         """The density, as if there were no wall."""
 
     @abstractmethod
-    def centre(self, coefficients: jax.Array) -> jax.Array:
+    def centre(self, coefficients: Array) -> Array:
         """The origin of the profile and the modes, (2, ...)."""
 
-    def inside(self, coefficients: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+    def inside(self, coefficients: Array, x: Array, y: Array) -> Array:
         """The density, which is zero beyond the wall."""
         return jnp.where(x * x + y * y > 1 + 1e-6, 0, self.density(coefficients, x, y))
 
-    def integrals(self, coefficients: jax.Array, nodes: Nodes) -> jax.Array:
+    def integrals(self, coefficients: Array, nodes: Nodes) -> Array:
         """Line integrals (..., line), from coefficients (coefficient, ..., line or 1)."""
         return (self.density(coefficients[..., None], nodes.x, nodes.y) * nodes.weight).sum(-1)
 
-    def inventory(self, coefficients: jax.Array) -> jax.Array:
+    def inventory(self, coefficients: Array) -> Array:
         """The integral over the vessel's section."""
         x, y, weight = disc(24, 24, coefficients.dtype)
         return (self.density(coefficients[..., None], x, y) * weight).sum(-1)
 
     @abstractmethod
-    def rings(self, coefficients: jax.Array, radius: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def rings(self, coefficients: Array, radius: Array) -> tuple[Array, Array]:
         """The Fourier series n₀·[1 + Σ Re(aₙ·exp(−inθ))] on circles about the centre.
 
         Gives n₀, (..., radius), and the complex aₙ, (mode, ..., radius).
         """
 
-    def mode_means(self, coefficients: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def mode_means(self, coefficients: Array) -> tuple[Array, Array]:
         """The means of |aₙ| and of aₙ over the section, weighted by n₀; each (mode, ...)."""
         radius = jnp.linspace(1 / 32, 31 / 32, 16, dtype=coefficients.dtype)
         profile, modes = self.rings(coefficients, radius)
@@ -97,7 +98,7 @@ def disc(radii: int, angles: int, dtype: np.dtype) -> np.ndarray:
 
 
 @jax.custom_jvp
-def softplus(x: jax.Array) -> jax.Array:
+def softplus(x: Array) -> Array:
     """Faster than `jax.nn.softplus` on a CPU, and as accurate in absolute terms."""
     return jnp.where(x > 30, x, jnp.log(1 + jnp.exp(x)))
 

@@ -10,6 +10,7 @@ import numpy as np
 from retrodict.plasma.field import Field, Nodes
 from retrodict.plasma.instruments import LineInstrument
 from retrodict.plasma.machine import Machine
+from retrodict.problem.arrays import Array
 from retrodict.problem.noise import variance
 
 
@@ -29,13 +30,13 @@ class Measured:
     def at(self, times: slice) -> "Measured":
         return Measured(self.machine, self.level[times], self.data[times], self.noise[:, times])
 
-    def read(self, integrals: jax.Array) -> jax.Array:
+    def read(self, integrals: Array) -> Array:
         return readings(self.machine, self.level, integrals)
 
-    def variance(self, predicted: jax.Array) -> jax.Array:
+    def variance(self, predicted: Array) -> Array:
         return variance(predicted, *self.noise)
 
-    def log_likelihood(self, predicted: jax.Array, variance: jax.Array) -> jax.Array:
+    def log_likelihood(self, predicted: Array, variance: Array) -> Array:
         present = ~jnp.isnan(self.data)
         misfit = (jnp.where(present, self.data, 0) - predicted) ** 2 / variance
         return -jnp.where(present, misfit + jnp.log(2 * jnp.pi * variance), 0).sum() / 2
@@ -50,7 +51,7 @@ def nodes_of(machine: Machine, dtype: type = np.float32) -> Nodes:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def line_integrals(field: Field, machine: Machine, rows: jax.Array) -> jax.Array:
+def line_integrals(field: Field, machine: Machine, rows: Array) -> Array:
     """The line integrals (row, line) of fields (row, coefficient)."""
     return field.integrals(rows.T[..., None], nodes_of(machine))
 
@@ -61,7 +62,7 @@ def columns(machine: Machine) -> list[tuple[LineInstrument, slice]]:
     return list(zip(machine.line_instruments, map(slice, ends, ends[1:]), strict=True))
 
 
-def readings(machine: Machine, level: np.ndarray, integrals: jax.Array) -> jax.Array:
+def readings(machine: Machine, level: np.ndarray, integrals: Array) -> Array:
     """Readings (..., time, line) from the field's line integrals and its level (time,)."""
     integrals = integrals * (level * machine.wall_radius)[:, None]
     xp = integrals.__array_namespace__()

@@ -2,7 +2,7 @@
 
     density = softplus(g(r)) · positive(1 + Σₙ |aₙ(r)|·cos(nθ − arg aₙ(r)))
 
-g is a falling mean plus a sum of cosines. aₙ(r) is a complex quadratic in r²/(r² + const), times
+g is a falling mean plus a sum of cosines. aₙ(r) is a complex quartic in r²/(r² + const), times
 a factor that rises from zero as rⁿ. `positive` is the identity above 0.1, so the density is
 linear in the modes unless they are very deep.
 """
@@ -15,13 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from retrodict.plasma.field import Field, Nodes, softplus
+from retrodict.problem.arrays import Array
 
 REACH = 1.25
 """The cosines end at this radius, and only the mean goes on."""
-PARTS = 6
-"""A mode's coefficients: the real and imaginary parts of its level, slope and bend in radius."""
+PARTS = 10
+"""A mode's coefficients: the real and imaginary parts of each term of its radial shape."""
 _CORE = 0.2  # Modes fade inside this radius.
-_MIDDLE = 0.4  # A mode's slope changes sign at this radius.
+_MIDDLE, _STRETCH = 0.5, 2.7  # Their shapes have most detail near the first of these.
 _KNEE = 0.1
 
 
@@ -58,10 +59,10 @@ class Modal(Field):
         """The order that swaps the modes' real and imaginary parts."""
         return np.arange(self.size) - self.signs.astype(int)
 
-    def centre(self, coefficients: jax.Array) -> jax.Array:
+    def centre(self, coefficients: Array) -> Array:
         return coefficients[self.shift]
 
-    def density(self, coefficients: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+    def density(self, coefficients: Array, x: Array, y: Array) -> Array:
         values = list(coefficients)
         centre_x, centre_y = values[self.shift]
         x, y = x - centre_x, y - centre_y
@@ -74,7 +75,7 @@ class Modal(Field):
             factor > _KNEE, factor, tail
         )
 
-    def moments(self, slow: jax.Array, nodes: Nodes) -> jax.Array:
+    def moments(self, slow: Array, nodes: Nodes) -> Array:
         """Line integrals of the profile, then of a unit of each mode coefficient.
 
         `slow` is (profile and centre, ...), and the result (1 + mode coefficients, ..., line).
@@ -87,7 +88,7 @@ class Modal(Field):
         terms = [shape * harmonic for pair in pairs for shape in shapes for harmonic in pair]
         return jnp.stack([term.sum(-1) for term in [mass, *terms]])
 
-    def rings(self, coefficients: jax.Array, radius: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def rings(self, coefficients: Array, radius: Array) -> tuple[Array, Array]:
         values, shapes = list(coefficients[..., None]), _shapes(radius**2)
         modes = [
             fade * jax.lax.complex(*self._parts(values, mode, shapes))
@@ -95,7 +96,7 @@ class Modal(Field):
         ]
         return profile(values[: self.terms], radius**2), jnp.stack(modes)
 
-    def _parts(self, values: list[jax.Array], mode: int, shapes: list) -> list[jax.Array]:
+    def _parts(self, values: list[Array], mode: int, shapes: list) -> list[Array]:
         """The real and imaginary parts of aₙ, before it fades."""
         weights = values[self.mode(mode)]
         return [
@@ -103,7 +104,7 @@ class Modal(Field):
         ]
 
 
-def profile(amplitudes: list[jax.Array], radius_squared: jax.Array) -> jax.Array:
+def profile(amplitudes: list[Array], radius_squared: Array) -> Array:
     """softplus(g(r)), from the cosines' amplitudes."""
     # A series in r² has no square root, whose derivative would fail at the centre.
     angle_squared = jnp.where(radius_squared < REACH**2, radius_squared, REACH**2)
@@ -115,7 +116,7 @@ def profile(amplitudes: list[jax.Array], radius_squared: jax.Array) -> jax.Array
 
 
 @jax.custom_jvp
-def _chebyshev_sum(amplitudes: list[jax.Array], x: jax.Array) -> jax.Array:
+def _chebyshev_sum(amplitudes: list[Array], x: Array) -> Array:
     later, last = jnp.zeros_like(x), jnp.zeros_like(x)
     for amplitude in amplitudes[:0:-1]:
         later, last = last, amplitude + 2 * x * last - later
@@ -123,7 +124,7 @@ def _chebyshev_sum(amplitudes: list[jax.Array], x: jax.Array) -> jax.Array:
 
 
 @_chebyshev_sum.defjvp
-def _chebyshev_sum_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.Array]:
+def _chebyshev_sum_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """Differentiating Clenshaw's recurrence in reverse would store each of its steps."""
     (amplitudes, x), (d_amplitudes, d_x) = primals, tangents
     terms, slopes = [jnp.ones_like(x), x], [0.0, 0.0]
@@ -135,12 +136,16 @@ def _chebyshev_sum_jvp(primals: tuple, tangents: tuple) -> tuple[jax.Array, jax.
     return _chebyshev_sum(amplitudes, x), change + slopes[0] * d_x
 
 
-def _shapes(radius_squared: jax.Array) -> list:
-    outward = (radius_squared - _MIDDLE**2) / (radius_squared + _MIDDLE**2)
-    return [1.0, 0.6 * outward, 0.4 * outward**2 - 0.1]
+def _shapes(radius_squared: Array) -> list:
+    """Chebyshev polynomials in a variable that runs from −1 at the centre to 1 near the wall."""
+    outward = _STRETCH * radius_squared / (radius_squared + _MIDDLE**2) - 1
+    shapes: list[Array] = [1.0, outward]
+    while len(shapes) < PARTS // 2:
+        shapes.append(2 * outward * shapes[-1] - shapes[-2])
+    return shapes
 
 
-def _harmonics(x: jax.Array, y: jax.Array, modes: int) -> list[tuple[jax.Array, jax.Array]]:
+def _harmonics(x: Array, y: Array, modes: int) -> list[tuple[Array, Array]]:
     """cos nθ and sin nθ for each mode, fading as rⁿ towards the centre."""
     scale = jax.lax.rsqrt(x * x + y * y + _CORE**2)
     cos, sin = x * scale, y * scale

@@ -17,17 +17,22 @@ _POWERS = 10.0 ** np.arange(-3, 8)  # Envelope variances, over the noise's.
 
 class ProbeFit(NamedTuple):
     probability: np.ndarray
-    """(mode, frequency): each row sums to 1."""
+    """(mode, frequency): each row sums to 1. It may go beyond the modes of the density."""
+    frequencies: np.ndarray
     predicted: np.ndarray
     """(time, probe): the readings of the most probable lines."""
     noise: np.ndarray
     """(time, probe): the stated noise, or else the scatter about those readings."""
 
-    @property
-    def cdf(self) -> np.ndarray:
+    def cdf(self, modes: int) -> np.ndarray:
         """(mode, edge): the probability below each edge of the frequencies' bins."""
-        total = np.pad(np.cumsum(self.probability, axis=1), ((0, 0), (1, 0)))
+        total = np.pad(np.cumsum(self.probability[:modes], axis=1), ((0, 0), (1, 0)))
         return total / total[:, -1:]
+
+    def sees(self, speed: float, width: float) -> np.ndarray:
+        """Which modes have a line within `width` of this speed, in either direction."""
+        near = np.abs(np.abs(self.frequencies) - speed) < width
+        return (self.probability[:, near].sum(axis=1) > 0.9) & (near.mean() < 0.5)
 
 
 def fit_probes(
@@ -67,7 +72,9 @@ def fit_probes(
     waves = (lines @ pattern.T).real
     predicted = waves + _trends(values - waves, trend)
     scatter = np.ma.masked_invalid(values - predicted).std()
-    return ProbeFit(probability, predicted, np.where(np.isnan(noise), scatter or np.nan, noise))
+    return ProbeFit(
+        probability, frequencies, predicted, np.where(np.isnan(noise), scatter or np.nan, noise)
+    )
 
 
 def _weigh(

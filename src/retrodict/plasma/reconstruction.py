@@ -104,7 +104,7 @@ class Reconstruction:
     @property
     def predicted(self) -> xr.DataArray:
         """Each channel's reading without noise: (draw, time, channel). Probes have one best fit."""
-        integrals = self._evaluate(lambda field, rows: line_integrals(field, self.machine, rows))
+        integrals = self._evaluate(line_integrals, self.machine)
         lines = readings(self.machine, self._level[:, 0], integrals)
         probes = self.traces["fit"].values[:, lines.shape[2] :]
         values = np.concatenate([lines, np.broadcast_to(probes, (len(lines), *probes.shape))], 2)
@@ -185,8 +185,8 @@ class Reconstruction:
             n: np.concatenate([b[n] for b in blocks], axis=int(n in store.DRAWN)) for n in names
         }
 
-    def _evaluate(self, fn: Callable, *points: np.ndarray) -> np.ndarray:
-        """fn(field, rows of coefficients, *points) at each draw and time."""
+    def _evaluate(self, fn: Callable, *points: object) -> np.ndarray:
+        """fn(field, *points, rows of coefficients) at each draw and time."""
         fields = modal_field(self.machine), Blobs(self.machine.prior.modes)
         parts = []
         for block in self._blocks("coefficients", "free_form"):
@@ -194,7 +194,7 @@ class Reconstruction:
             for run in np.split(np.arange(len(free)), np.flatnonzero(np.diff(free)) + 1):
                 field = fields[int(free[run[0]])]
                 rows = block["coefficients"][:, run, : field.size]
-                parts.append(in_batches(lambda rows, field=field: fn(field, rows, *points), rows))
+                parts.append(in_batches(functools.partial(fn, field, *points), rows))
         return np.concatenate(parts, axis=1)
 
     @functools.cached_property
@@ -270,17 +270,17 @@ _compiled = functools.partial(jax.jit, static_argnums=0)
 
 
 @_compiled
-def _density(field: Field, rows: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+def _density(field: Field, x: jax.Array, y: jax.Array, rows: jax.Array) -> jax.Array:
     return field.inside(rows.T[..., None], x, y)
 
 
 @_compiled
-def _profile(field: Field, rows: jax.Array, radius: jax.Array) -> jax.Array:
+def _profile(field: Field, radius: jax.Array, rows: jax.Array) -> jax.Array:
     return field.rings(rows.T, radius)[0]
 
 
 @_compiled
-def _mode_profile(field: Field, rows: jax.Array, radius: jax.Array) -> jax.Array:
+def _mode_profile(field: Field, radius: jax.Array, rows: jax.Array) -> jax.Array:
     return jnp.abs(field.rings(rows.T, radius)[1]).swapaxes(0, 1)
 
 

@@ -7,6 +7,8 @@ from scipy import fft, special
 
 from retrodict.plasma.learn import Fit
 from retrodict.plasma.lines import columns, nodes_of
+from retrodict.plasma.probes import ProbeFit
+from retrodict.plasma.summary import VISIBLE
 from retrodict.plasma.window import ORDERS, Window
 
 SHORTCUT_LIMIT = 1.0
@@ -79,7 +81,24 @@ def faulty(fit: Fit) -> bool:
     if machine.emission is not None or any(i.noise is None for i in machine.line_instruments):
         return False
     predicted = np.asarray(fit.expansion.predicted)
-    return poor_fit(measured.data, predicted, measured.variance(predicted)).any()
+    return bool(poor_fit(measured.data, predicted, measured.variance(predicted)).any())
+
+
+def mistaken(
+    probes: ProbeFit, span: float, amplitude: np.ndarray, frequency: np.ndarray
+) -> np.ndarray:
+    """Which times show a mode that the probes assign to a number beyond the prior's.
+
+    A few chords can be fitted well, and wrongly, by lower modes. Draws are (draw, time, mode),
+    and `span` is the length of the probes' stretch.
+    """
+    present, modes = np.median(amplitude, axis=0) > VISIBLE, amplitude.shape[2]
+    for mode in np.flatnonzero(present.any(axis=0)):
+        seen = probes.sees(
+            np.median(np.abs(frequency[:, present[:, mode], mode])), 0.5 / (span or 1)
+        )
+        present[:, mode] &= seen[modes:].any() and not seen[mode]
+    return np.asarray(present.any(axis=1))
 
 
 def poor_fit(data: np.ndarray, predicted: np.ndarray, variance: np.ndarray) -> np.ndarray:

@@ -111,7 +111,7 @@ def _propose_mode(scan: Scan, old: jax.Array, uniform: jax.Array) -> tuple[jax.A
     """A mode's new (frequency, scale), and the log ratio of the reverse and forward proposals."""
     choice, picks, within = uniform[0], uniform[1:3], uniform[3:5]
     edges = scan.frequency_edges, scan.scale_edges
-    mass = jnp.exp(scan.log_evidence) * jnp.outer(*map(jnp.diff, edges))
+    mass = jnp.exp(scan.log_evidence) * jnp.outer(jnp.diff(edges[0]), jnp.diff(edges[1]))
     row = _pick(mass.sum(axis=1), picks[0])
     cell = row, _pick(mass[row], picks[1])
     low, high = jnp.array([(edge[i], edge[i + 1]) for edge, i in zip(edges, cell, strict=True)]).T

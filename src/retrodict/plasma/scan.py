@@ -70,9 +70,8 @@ def _marginalise(
         np.moveaxis(np.asarray(linear.information), 2, 0),
         np.arange(len(window.time)),
     )
-    rest = np.ones((field.size, ORDERS), bool)
-    rest[own] = False
-    rest = rest.ravel()
+    rest = np.ones(field.size * ORDERS, bool)
+    rest[own.start * ORDERS : own.stop * ORDERS] = False
     rows = information[:, own]
     rows = cos.T[:, None] * rows - sin.T[:, None] * rows[..., field.partner]
     cross = rows[..., None] * (window.basis.T[:, None, None] * scales)

@@ -17,9 +17,9 @@ class PriorSettings(BaseModel):
 
     form: Literal["auto", "modes", "free"] = "auto"
     """A profile with modes, a free-form field, or the latter only where the former fails."""
-    modes: int = Field(4, ge=1, le=8, strict=True)
+    modes: int = Field(default=4, ge=1, le=8, strict=True)
     """The highest azimuthal mode number."""
-    mode_amplitude: Positive = Field(0.03, le=0.5)
+    mode_amplitude: Positive = Field(default=0.03, le=0.5)
     """The median scale of mode 1; that of mode n is smaller by 1/n."""
     max_frequency: Positive | None = None
     """Modes turn at up to this frequency, either way. By default, half the sampling rate."""
@@ -30,9 +30,9 @@ class PriorSettings(BaseModel):
     the plasma would otherwise reach the wall."""
     radial_length: Positive | None = None
     """The correlation length of the profile's finer features. Learnt by default."""
-    radial_terms: int = Field(16, ge=4, le=48, strict=True)
+    radial_terms: int = Field(default=16, ge=4, le=48, strict=True)
     """The number of cosines in the profile, which sets the finest feature it can hold."""
-    window: int = Field(32, ge=8, le=256, strict=True)
+    window: int = Field(default=32, ge=8, le=256, strict=True)
     """The most samples in one window."""
     max_rate: Positive = 1e6
     """Faster shots are averaged down to at most this sampling rate."""

@@ -10,20 +10,22 @@ from retrodict.plasma.modal import PARTS, REACH
 from retrodict.plasma.window import ORDERS, modal_field
 
 CENTRE_SD = 1 / 8
-_BROAD = (1.5, 0.4)  # The size and length of the profile's broad features.
+# The sizes and lengths of the profile's broadest and finest features, which are always allowed.
+_BROAD, _FINE = (1.5, 0.4), (0.1, 0.06)
 # The log-normal hyperprior about the defaults: its widths, and the limits on what is learnt.
-_WIDTHS = np.array([0.8, 0.5, 1.5, 1.2, 1.0])
-_LIMITS = np.log([(0.2, 6.0), (0.06, 0.3), (0.004, 0.7), (0.01, 0.7), (0.06, 0.7)])
+_WIDTHS = np.array([0.8, 0.5, 1.5, 1.2, 1.0, 0.4])
+_LIMITS = np.log([(0.2, 6.0), (0.06, 0.3), (0.004, 0.7), (0.01, 0.7), (0.06, 0.7), (0.3, 1.0)])
 
 
 class Smoothness(NamedTuple):
-    """Lengths are in wall radii. A roughness is the ratio of successive Legendre amplitudes."""
+    """Lengths are in wall radii. A roughness is the ratio of successive polynomials' sizes."""
 
     radial_sd: float = 0.7
     radial_length: float = 0.13
     profile_roughness: float = 0.05
     centre_roughness: float = 0.1
     mode_roughness: float = 0.2
+    shape_roughness: float = 0.5
 
     def spread(self, machine: Machine, centre_sd: float) -> np.ndarray:
         """The amplitudes' prior standard deviations, (coefficient, order).
@@ -33,15 +35,16 @@ class Smoothness(NamedTuple):
         field, prior, radius = modal_field(machine), machine.prior, machine.wall_radius
         length = prior.radial_length / radius if prior.radial_length else self.radial_length
         centre = prior.centre_sd / radius if prior.centre_sd else centre_sd
-        # The spectrum of a squared-exponential kernel at each of two scales.
+        # The spectrum of a squared-exponential kernel at each of three scales.
         wavenumber = np.arange(field.terms) * np.pi / REACH
         power = sum(
             sd**2 * np.sqrt(2 * np.pi) * scale / REACH * np.exp(-((wavenumber * scale) ** 2) / 2)
-            for sd, scale in (_BROAD, (self.radial_sd, length))
+            for sd, scale in (_BROAD, (self.radial_sd, length), _FINE)
         )
-        modes = np.repeat(prior.mode_amplitude / np.arange(1, field.modes + 1), PARTS)
+        shapes = self.shape_roughness ** (np.arange(PARTS) // 2)
+        modes = np.kron(prior.mode_amplitude / np.arange(1, field.modes + 1), shapes)
         sizes = np.r_[np.sqrt(power + 1e-8), centre, centre, modes]
-        roughness = np.repeat(self[2:], [field.terms, 2, len(modes)])
+        roughness = np.repeat(self[2:5], [field.terms, 2, len(modes)])
         return sizes[:, None] * roughness[:, None] ** np.arange(ORDERS)
 
     def refitted(

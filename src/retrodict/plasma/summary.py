@@ -32,9 +32,9 @@ def _verdict(rec: "Reconstruction") -> list[str]:
         lines.append(f"NOT converged at {int((~table['converged']).sum())} of {count} times.")
     if not table["fits"].all():
         lines.append(
-            "The model misses the data by more than the noise "
-            f"{_when(rec, ~table['fits'].values)}. "
-            "Look for a fringe jump or a faulty channel in the traces, or noise stated too low."
+            f"The model misses the data {_when(rec, ~table['fits'].values)}. Look for a fringe "
+            "jump or a faulty channel in the traces, noise stated too low, or a mode beyond "
+            "[prior] modes."
         )
     if not table["mixed"].all():
         lines.append(
@@ -75,6 +75,8 @@ def _findings(rec: "Reconstruction") -> list[str]:
         f"The centre is near ({x:.3f}, {y:.3f}) m, known at each time to ±{dx:.2g} m in x and "
         f"±{dy:.2g} m in y. The median misfit is {rec.diagnostics['misfit'].median():.1%}."
     ]
+    if not sound.all():
+        lines.insert(0, "What follows covers the times that converged and hold a plasma.")
     modal = np.flatnonzero(~rec.diagnostics["free_form"].values)
     return lines + (_modes(rec.isel(time=modal)) if modal.size else [])
 

@@ -16,6 +16,7 @@ from jax.scipy.special import ndtr
 from retrodict.plasma.lines import Measured, nodes_of
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.modal import PARTS, Modal
+from retrodict.problem.arrays import Array
 
 ORDERS = 4
 """Legendre polynomials in time."""
@@ -26,18 +27,18 @@ SCALE_SPREAD = 1.3
 class Linearised(NamedTuple):
     """A quadratic log-likelihood in each time's coefficients c: pull·c − cᵀ·information·c / 2."""
 
-    information: jax.Array
+    information: Array
     """(coefficient, coefficient, time): the Gauss–Newton matrix JᵀJ."""
-    pull: jax.Array
+    pull: Array
     """(coefficient, time)."""
 
 
 class Motion(NamedTuple):
     """One plasma over a window."""
 
-    frequencies: jax.Array
+    frequencies: Array
     """(mode,) in Hz."""
-    amplitudes: jax.Array
+    amplitudes: Array
     """(coefficient, order), about the prior's mean."""
 
 
@@ -77,22 +78,22 @@ class Window:
     @property
     def count(self) -> int:
         """The number of times before the padding."""
-        return np.count_nonzero(self.basis[0])
+        return int(np.count_nonzero(self.basis[0]))
 
-    def frequencies(self, z: jax.Array) -> jax.Array:
+    def frequencies(self, z: Array) -> Array:
         invert = jax.vmap(jnp.interp, in_axes=(0, 0, None))
         return invert(ndtr(z[: self.field.modes]), self.frequency_cdf, self.frequency_edges)
 
-    def scales(self, z: jax.Array) -> jax.Array:
+    def scales(self, z: Array) -> Array:
         """The prior standard deviations of the amplitudes, (coefficient, order)."""
         scales = jnp.exp(SCALE_SPREAD * z[self.field.modes : self.held])
         rows = jnp.concatenate([jnp.ones(self.field.slow), jnp.repeat(scales, PARTS)])
         return self.spread * rows[:, None]
 
-    def motion(self, z: jax.Array) -> Motion:
+    def motion(self, z: Array) -> Motion:
         return Motion(self.frequencies(z), self.scales(z) * z[self.held :].reshape(-1, ORDERS))
 
-    def turns(self, frequencies: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def turns(self, frequencies: Array) -> tuple[Array, Array]:
         """cos and ±sin, (coefficient, time), that turn c into cos·c + sin·c[partner]."""
         field = self.field
         angle = 2 * jnp.pi * jnp.pad(frequencies, (1, 0))[:, None] * self.time
@@ -100,7 +101,7 @@ class Window:
         pick = np.repeat(np.eye(len(angle)), [field.slow] + [PARTS] * field.modes, axis=0)
         return pick @ jnp.cos(angle), (field.signs[:, None] * pick) @ jnp.sin(angle)
 
-    def coefficients(self, motion: Motion) -> jax.Array:
+    def coefficients(self, motion: Motion) -> Array:
         """The field's coefficients, (coefficient, time)."""
         (cos, sin), amplitudes = self.turns(motion.frequencies), motion.amplitudes
         swapped = amplitudes[self.field.partner]
@@ -113,7 +114,7 @@ class Window:
         mean[self.field.shift, 0] = self.machine.prior.centre
         return mean / self.machine.wall_radius
 
-    def predict(self, motion: Motion, dtype: type = np.float32) -> jax.Array:
+    def predict(self, motion: Motion, dtype: type = np.float32) -> Array:
         """The readings, (time, line).
 
         The profile and the centre change slowly and the modes enter linearly, so quadrature at
@@ -128,13 +129,13 @@ class Window:
         integrals = jnp.matmul(mixture.T, moments.reshape(len(mixture), -1), precision="highest")
         return self.measured.read(integrals)
 
-    def log_likelihood(self, predicted: jax.Array) -> jax.Array:
+    def log_likelihood(self, predicted: Array) -> Array:
         return self.measured.log_likelihood(predicted, self.measured.variance(predicted))
 
-    def log_density(self, z: jax.Array) -> jax.Array:
+    def log_density(self, z: Array) -> Array:
         return self.log_likelihood(self.predict(self.motion(z))) - z @ z / 2
 
-    def project(self, linear: Linearised, held: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def project(self, linear: Linearised, held: Array) -> tuple[Array, Array]:
         """The precision and pull of the free coordinates, prior included, given the held ones."""
         (cos, sin), partner = self.turns(self.frequencies(held)), self.field.partner
         turned = cos * linear.information - sin * linear.information[:, partner]
@@ -150,18 +151,18 @@ class Window:
 class Expansion(NamedTuple):
     """The posterior around one point, by quadrature at every time."""
 
-    log_density: jax.Array
-    gradient: jax.Array
-    precision: jax.Array
+    log_density: Array
+    gradient: Array
+    precision: Array
     linear: Linearised
-    coefficients: jax.Array
-    predicted: jax.Array
-    jacobian: jax.Array
+    coefficients: Array
+    predicted: Array
+    jacobian: Array
     """(time, coefficient, line), over the noise's standard deviation; zero for missing data."""
 
 
 @jax.jit
-def expand(window: Window, z: jax.Array) -> Expansion:
+def expand(window: Window, z: Array) -> Expansion:
     """The Gauss–Newton expansion in the free coordinates."""
     measured, nodes = window.measured, nodes_of(window.machine)
     coefficients = window.coefficients(window.motion(z))
@@ -184,7 +185,7 @@ def expand(window: Window, z: jax.Array) -> Expansion:
 
 
 @jax.jit
-def conditional(window: Window, linear: Linearised, held: jax.Array) -> tuple:
+def conditional(window: Window, linear: Linearised, held: Array) -> tuple:
     """`project`, `turns` and `scales` at the held coordinates, compiled."""
     turns = window.turns(window.frequencies(held))
     return *window.project(linear, held), *turns, window.scales(held)
