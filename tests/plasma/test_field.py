@@ -24,9 +24,9 @@ def parallel(angle):
     return Nodes.along(np.stack([ends.real, ends.imag], axis=-1))
 
 
-def plasma(seed, depth=0.04):
+def plasma(seed, depth=0.015):
     rng = np.random.default_rng(seed)
-    return rng.normal(size=MODAL.size) * np.r_[0.5 * 0.8 ** np.arange(16), 0.05, 0.05, [depth] * 24]
+    return rng.normal(size=MODAL.size) * np.r_[0.5 * 0.8 ** np.arange(16), 0.05, 0.05, [depth] * 40]
 
 
 def gaussian_pair(sd):
@@ -96,7 +96,7 @@ def test_the_density_is_never_negative(seed, depth):
 def test_moments_give_the_same_integrals_as_the_density(seed, angle):
     coefficients, nodes = plasma(seed), parallel(angle)
     direct = (_density(coefficients, nodes.x, nodes.y) * nodes.weight).sum(axis=1)
-    linear = np.r_[1, coefficients[MODAL.slow :]] @ _moments(coefficients[: MODAL.slow], nodes)
+    linear = _moments(coefficients[: MODAL.slow], nodes) @ np.r_[1, coefficients[MODAL.slow :]]
     np.testing.assert_allclose(linear, direct, rtol=1e-9)
 
 

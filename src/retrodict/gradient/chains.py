@@ -15,6 +15,7 @@ from retrodict.results.diagnostics import ess_and_rhat, rhat_limit
 DIVERGENCE_LIMIT = 0.002
 _WARM_UP = (1, 1, 2)  # Compiled calls between refits.
 _FIRST_LOOK = 4  # Compiled calls before convergence is first judged.
+_PATIENCE = (12, 24, 48, math.inf)  # Draws for each effective one, at each successive tuning.
 
 
 class Goal(NamedTuple):
@@ -62,6 +63,7 @@ class _Run:
         self.target, self.positions, self.goal, self.rng = target, starts, goal, rng
         self.tuning = Tuning(starts.shape[1] ** -0.25, math.pi / 2, acceptance=0.8, gain=0.0)
         self.gradients = self.rounds = 0
+        self.budget = goal.max_draws // SWEEPS  # Compiled calls left for drawing.
 
     def sweep(self, calls: int, gain: float = 0.0) -> Generator[_Request, tuple, Trace]:
         traces = []
@@ -86,8 +88,10 @@ class _Run:
         """Restart stranded chains, and refit the metric to the others."""
         recent = trace.position.shape[1] // 2
         mass = trace.log_mass[:, recent:].mean(axis=1)
-        # Within one mode the log density scatters by √(dimension / 2).
-        sound = mass > mass.max() - 12 - 3 * math.sqrt(trace.white.shape[2] / 2)
+        # Within one mode the log density scatters by √(dimension / 2). In a frame that all chains
+        # share, a low density may belong to a wide and heavy mode, so none is restarted there.
+        margin = 12 + 3 * math.sqrt(trace.white.shape[2] / 2) if self.target.held else math.inf
+        sound = mass >= mass.max() - margin
         spares = self.rng.choice(np.flatnonzero(sound), len(sound))
         self.positions = self.positions[np.where(sound, np.arange(len(sound)), spares)]
         draws = trace.position[sound, recent:]
@@ -107,44 +111,46 @@ class _Run:
         limit = rhat_limit(len(self.positions), ess.min(), ess.size)
         return Chains(self.target, trace, ess, rhat, limit, self.gradients, self.rounds)
 
+    def retune(self, chains: Chains) -> Generator[_Request, tuple, None]:
+        if chains.divergent:
+            self.tuning = self.tuning._replace(acceptance=(1 + self.tuning.acceptance) / 2)
+        self.lengthen(chains.trace)
+        self.adapt(chains.trace)
+        yield from self.settle(2)
+
+    def draw(self, calls: int, patience: float) -> Generator[_Request, tuple, tuple[Chains, bool]]:
+        """Draw at a fixed tuning. The flag says that another tuning is worth a try: the chains
+        diverge, or take more than `patience` draws for each effective one."""
+        traces, monitored = [], []
+        while True:
+            traces.append((yield from self.sweep(max(1, min(calls, self.budget)))))
+            self.budget -= traces[-1].position.shape[1] // SWEEPS
+            monitored.append(self.target.monitor(traces[-1].position))
+            chains = self.judge(_join(traces), np.concatenate(monitored, axis=1))
+            made = chains.trace.position.shape[1] // SWEEPS
+            shortfall = self.goal.ess / max(chains.ess.min(), 1.0)
+            slow = shortfall > 3 and chains.ess.min() * patience < chains.trace.log_mass.size
+            if self.budget <= 0 or self.spent:
+                return chains, False
+            if (slow or chains.divergent) and patience < math.inf and self.budget > 3 * made:
+                return chains, True
+            reached = shortfall <= 1 and chains.rhat.max() <= chains.rhat_limit
+            hopeless = made > self.budget / 8 and made * shortfall > 4 * (made + self.budget)
+            if reached or hopeless:
+                return chains, False
+            calls = math.ceil(made * np.clip(1.1 * shortfall - 1, 0.2, 2))
+
     def schedule(self) -> Generator[_Request, tuple, Chains]:
-        goal = self.goal
         for calls in _WARM_UP:
             self.adapt((yield from self.sweep(calls, gain=1.0)))
         yield from self.settle(1)
-        budget = goal.max_draws // SWEEPS
-        calls = max(
-            _FIRST_LOOK, math.ceil(min(1.5 * goal.ess, 1000) / len(self.positions) / SWEEPS)
-        )
-        traces: list[Trace] = []
-        monitored: list[np.ndarray] = []
-        retunings = 0
-        while True:
-            calls = max(1, min(calls, budget))
-            traces.append((yield from self.sweep(calls)))
-            budget -= calls
-            monitored.append(self.target.monitor(np.asarray(traces[-1].position)))
-            chains = self.judge(_join(traces), np.concatenate(monitored, axis=1))
-            mixed = chains.rhat.max() <= chains.rhat_limit and not chains.divergent
-            shortfall = goal.ess / max(chains.ess.min(), 1.0)
-            if (mixed and shortfall <= 1) or budget <= 0 or self.spent:
-                return chains
-            made = chains.trace.position.shape[1] // SWEEPS
-            slow = chains.ess.min() * 12 * 2**retunings < chains.trace.log_mass.size
-            if (
-                ((slow and shortfall > 3) or chains.divergent)
-                and retunings < 3
-                and budget > 3 * made
-            ):
-                retunings += 1
-                if chains.divergent:
-                    self.tuning = self.tuning._replace(acceptance=(1 + self.tuning.acceptance) / 2)
-                self.lengthen(chains.trace)
-                self.adapt(chains.trace)
-                yield from self.settle(2)
-                traces, monitored, calls = [], [], made
-            else:
-                calls = math.ceil(made * np.clip(1.1 * shortfall - 1, 0.2, 2))
+        first_look = min(1.5 * self.goal.ess, 1000) / len(self.positions) / SWEEPS
+        for patience in _PATIENCE:
+            chains, again = yield from self.draw(max(_FIRST_LOOK, math.ceil(first_look)), patience)
+            if not again:
+                break
+            yield from self.retune(chains)
+        return chains
 
 
 def run_chains(
@@ -177,9 +183,8 @@ def run_chains(
 def _vary(steps: float, rng: np.random.Generator) -> np.ndarray:
     """Leapfrog counts spread around a mean, so that no direction can resonate."""
     spread = 0.5 + (rng.permutation(SWEEPS) + rng.random()) / SWEEPS
-    return np.clip(np.floor(min(steps, MAX_STEPS) * spread + rng.random(SWEEPS)), 1, None).astype(
-        int
-    )
+    counts = min(steps, MAX_STEPS) * spread + rng.random(SWEEPS)
+    return np.maximum(counts.astype(int), 1)
 
 
 def _quarter_period(trace: Trace) -> float:

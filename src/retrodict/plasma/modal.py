@@ -78,7 +78,7 @@ class Modal(Field):
     def moments(self, slow: Array, nodes: Nodes) -> Array:
         """Line integrals of the profile, then of a unit of each mode coefficient.
 
-        `slow` is (profile and centre, ...), and the result (1 + mode coefficients, ..., line).
+        `slow` is (profile and centre, ...), and the result (..., line, 1 + mode coefficients).
         """
         *amplitudes, centre_x, centre_y = slow[..., None, None]
         x, y = nodes.x - centre_x, nodes.y - centre_y
@@ -86,7 +86,7 @@ class Modal(Field):
         shapes = [mass * shape for shape in _shapes(x * x + y * y)]
         pairs = _harmonics(x, y, self.modes)
         terms = [shape * harmonic for pair in pairs for shape in shapes for harmonic in pair]
-        return jnp.stack([term.sum(-1) for term in [mass, *terms]])
+        return jnp.stack([term.sum(-1) for term in [mass, *terms]], axis=-1)
 
     def rings(self, coefficients: Array, radius: Array) -> tuple[Array, Array]:
         values, shapes = list(coefficients[..., None]), _shapes(radius**2)

@@ -12,7 +12,7 @@ from jax.scipy.special import ndtr, ndtri
 from retrodict.gradient.target import MovingFrame, Target
 from retrodict.plasma.scan import Scan, scan_mode
 from retrodict.plasma.watch import in_batches, watched
-from retrodict.plasma.window import Linearised, Window, expand
+from retrodict.plasma.window import Linearised, Window, expand, interpolate
 
 # The chances that a proposal draws a mode afresh or nudges it; otherwise it keeps the mode.
 _FRESH, _NUDGE = 0.6, 0.1
@@ -70,7 +70,7 @@ class WindowTarget(Target):
         window, modes = self.window, jnp.arange(self.window.field.modes)
         order = jnp.where(modes == pair[0], pair[1], jnp.where(modes == pair[1], pair[0], modes))
         old = window.frequencies(held)
-        quantile = jax.vmap(jnp.interp, in_axes=(0, None, 0))
+        quantile = jax.vmap(interpolate, in_axes=(0, None, 0))
         z = ndtri(quantile(old[order], window.frequency_edges, window.frequency_cdf))
 
         def log_slope(frequencies: jax.Array, z: jax.Array) -> jax.Array:

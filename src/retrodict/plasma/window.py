@@ -81,7 +81,7 @@ class Window:
         return int(np.count_nonzero(self.basis[0]))
 
     def frequencies(self, z: Array) -> Array:
-        invert = jax.vmap(jnp.interp, in_axes=(0, 0, None))
+        invert = jax.vmap(interpolate, in_axes=(0, 0, None))
         return invert(ndtr(z[: self.field.modes]), self.frequency_cdf, self.frequency_edges)
 
     def scales(self, z: Array) -> Array:
@@ -124,10 +124,10 @@ class Window:
         slow = (self.mean + motion.amplitudes @ self.knots)[: field.slow].astype(dtype)
         moments = field.moments(slow, nodes_of(self.machine, dtype))
         modes = self.coefficients(motion)[field.slow :].astype(dtype)
-        mixture = jnp.pad(modes, ((1, 0), (0, 0)), constant_values=1)
-        mixture = (mixture[:, None] * self.knot_weights.astype(dtype)).reshape(-1, len(self.time))
-        integrals = jnp.matmul(mixture.T, moments.reshape(len(mixture), -1), precision="highest")
-        return self.measured.read(integrals)
+        turned = jnp.matmul(moments[..., 1:], modes, precision="highest") + moments[..., :1]
+        weights = self.knot_weights.astype(dtype)
+        integrals: Array = sum(knot * weight for knot, weight in zip(turned, weights, strict=True))
+        return self.measured.read(integrals.T)
 
     def log_likelihood(self, predicted: Array) -> Array:
         return self.measured.log_likelihood(predicted, self.measured.variance(predicted))
@@ -189,6 +189,13 @@ def conditional(window: Window, linear: Linearised, held: Array) -> tuple:
     """`project`, `turns` and `scales` at the held coordinates, compiled."""
     turns = window.turns(window.frequencies(held))
     return *window.project(linear, held), *turns, window.scales(held)
+
+
+def interpolate(x: Array, xs: Array, ys: Array) -> Array:
+    """`jnp.interp` at one point, without the loop that makes its search slow when compiled."""
+    left = (xs[1:-1] <= x).sum()
+    (x0, x1), (y0, y1) = (jax.lax.dynamic_slice_in_dim(values, left, 2) for values in (xs, ys))
+    return y0 + (x - x0) / (x1 - x0) * (y1 - y0)
 
 
 def modal_field(machine: Machine) -> Modal:
