@@ -15,7 +15,8 @@ class HMC:
     chains
         Chains run side by side.
     starts
-        Optimisations, from the prior's median and its draws, that find where the chains start.
+        The fewest optimisations that look for the posterior's peaks. Up to 64 times as many
+        are made while they keep finding new ones.
     max_draws
         The draws of each chain after which an unconverged run gives up.
     """

@@ -46,7 +46,11 @@ def sample(
     settings = {"method": "HMC", "ess": ess, "seed": seed, **asdict(method)}
     with RunFolder(out, kind="sample", fingerprint=identity, settings=settings) as folder:
         stored = Result(load(out).tree, problem) if (folder.path / RESULT_FILE).exists() else None
-        if stored is not None and stored.converged and _size(stored) >= ess:
+        if stored is not None and _size(stored) >= ess and _only_short(stored):
+            if not stored.converged:
+                stored.tree.attrs["warnings"] = "[]"
+                stored = Result(stored.tree, problem)
+                stored.save(folder.path)
             return stored
         (result,) = _run([problem], method, ess, seed, max_evaluations, max_time)
         # A run cut short must not replace a better one.
@@ -98,6 +102,13 @@ def _run(
 
     goal = Goal(ess, method.max_draws, evaluations, time.monotonic() + seconds)
     return sample_hmc(problems, method, goal, seed)
+
+
+def _only_short(result: Result) -> bool:
+    """Whether its one fault, if it has any, was to miss the ESS that was then asked for."""
+    from retrodict.gradient.hmc import TOO_FEW
+
+    return all(warning.startswith(TOO_FEW) for warning in result.warnings)
 
 
 def _size(result: Result) -> float:

@@ -47,6 +47,20 @@ def linear():
     )
 
 
+@pytest.fixture(scope="module")
+def sinusoid():
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 30, 60)
+    return rd.Problem(
+        prior={"f": rd.uniform(0, 18), "a": rd.normal(0, 2), "b": rd.normal(0, 2)},
+        model=rd.differentiable(
+            lambda p: p["a"] * jnp.sin(p["f"] * t) + p["b"] * jnp.cos(p["f"] * t)
+        ),
+        data=np.sin(7.3 * t + 1) + 0.3 * rng.normal(size=60),
+        noise=rd.Noise(constant=0.3),
+    )
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_an_ill_conditioned_linear_posterior_is_exact_and_cheap(linear, seed):
     result = rd.sample(linear, ess=2000, seed=seed)
@@ -122,6 +136,27 @@ def test_separate_modes_are_not_called_converged():
     result = rd.sample(problem, method=rd.HMC(max_draws=300))
     assert not result.converged
     assert "chains disagree" in result.summary()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_true_frequency_is_found_among_scores_of_peaks(sinusoid, seed):
+    result = rd.sample(sinusoid, ess=100, seed=seed)
+    assert result.converged
+    assert abs(result.posterior["f"].mean() - 7.3) < SIGMAS * result.posterior["f"].std() < 0.1
+
+
+def test_an_impossible_region_is_not_a_divergence():
+    positive = rd.differentiable(lambda p: jnp.where(p["x"] > 0, 0.0, -jnp.inf))
+    result = rd.sample(rd.Problem({"x": rd.normal(0, 1)}, log_likelihood=positive), ess=1000)
+    assert result.converged
+    assert z_scores(result.posterior["x"], np.sqrt(2 / np.pi), 1 - 2 / np.pi).max() < SIGMAS
+
+
+def test_asking_less_of_a_run_that_fell_short_keeps_its_draws(linear, tmp_path):
+    short = rd.sample(linear, ess=100_000, max_evaluations=20_000, out=tmp_path)
+    assert not short.converged
+    assert rd.sample(linear, ess=100, out=tmp_path).converged
+    np.testing.assert_array_equal(rd.load(tmp_path).latent, short.latent)
 
 
 def test_a_limit_ends_the_run_and_says_so(linear):

@@ -1,5 +1,6 @@
 """Whole reconstructions, on default settings unless a test says otherwise."""
 
+import re
 import shutil
 
 import numpy as np
@@ -65,7 +66,7 @@ def test_parallel_chords_alone_show_both_directions_and_a_sliding_centre(shared_
     assert "direction is not settled" in rec.summary()
 
 
-@pytest.mark.parametrize("dead", ["see", "b"])
+@pytest.mark.parametrize("dead", ["beam", "probe"])
 def test_beams_place_the_centre_and_probes_settle_the_direction(tmp_path, dead):
     plasma.simulate(tmp_path, times=24)
 
@@ -76,7 +77,7 @@ def test_beams_place_the_centre_and_probes_settle_the_direction(tmp_path, dead):
     rec = reconstruct(tmp_path)
     assert f"Left out as dead: {dead}" in rec.summary()
     along = rec.centre.sel(axis="y").std("draw").mean()
-    if dead == "see":
+    if dead == "beam":
         assert (rec.mode_frequency.sel(mode=2) > 0).mean() > 0.99
         assert along > 0.04
     else:
@@ -111,7 +112,23 @@ def test_a_faulty_chord_is_not_called_converged(tmp_path):
     edit_shot(tmp_path, jump)
     rec = reconstruct(tmp_path, ess=50)
     assert not rec.diagnostics["converged"].any()
-    assert "misses the data" in rec.summary()
+    assert "at odds with the other channels: chord06." in rec.summary()
+    assert error_and_coverage(rec, tmp_path)[0] < 0.03
+
+
+def test_a_lone_sample_between_breaks_is_reconstructed(tmp_path):
+    plasma.simulate(tmp_path, times=60)
+    edit_shot(tmp_path, lambda shot: shot.drop([*range(10, 30), *range(31, 50)], inplace=True))
+    rec = reconstruct(tmp_path, ess=50)
+    assert rec.converged
+    assert list(np.unique(rec.diagnostics["window"])) == [0, 10, 11]
+
+
+def test_a_standing_mode_is_not_blamed_on_a_chord(tmp_path):
+    plasma.simulate(tmp_path, plasma=Plasma(modes=(Mode(2, 0.2, 0, phase=1),)), times=24)
+    rec = reconstruct(tmp_path, ess=50)
+    assert rec.converged
+    assert rec.mode_amplitude.sel(mode=2).mean() == pytest.approx(0.2, abs=0.03)
 
 
 def test_a_mode_beyond_the_prior_is_not_passed_off_as_lower_ones(tmp_path):
@@ -136,7 +153,8 @@ def test_a_measured_discharge_is_fitted_through_its_start_and_end(shared_data, t
 
 
 def test_a_free_form_field_covers_a_known_plasma(tmp_path):
-    plasma.simulate(tmp_path, machine=preset() + '\n[prior]\nform = "free"\n', times=2)
+    machine = re.sub("noise = .*", "", preset()) + '\n[prior]\nform = "free"\n'
+    plasma.simulate(tmp_path, plasma=Plasma("peaked", separatrix=0.55), machine=machine, times=2)
     rec = reconstruct(tmp_path, ess=200)
     assert rec.converged
     assert rec.diagnostics["free_form"].all()

@@ -84,7 +84,7 @@ def test_the_way_a_file_is_saved_does_not_matter(read, form):
     assert (shot.channels, shot.dead, shot.name) == (("c1", "c2", "s1", "b1"), (), "shot.csv")
 
 
-@given(arrays(float, (4, 2), elements=st.floats(-1e30, 1e30), unique=True), st.sampled_from(",;\t"))
+@given(arrays(float, (4, 2), elements=st.floats(-1e26, 1e26), unique=True), st.sampled_from(",;\t"))
 def test_numbers_are_read_exactly(read, values, separator):
     rows = "".join(f"{k},{a!r},{b!r},0.5,1\n" for k, (a, b) in enumerate(values.tolist()))
     np.testing.assert_array_equal(
@@ -106,7 +106,9 @@ def test_numbers_are_read_exactly(read, values, separator):
     ],
 )
 def test_units_are_converted_to_si(read, old, new, column, factor):
-    shot, expected = read(CLEAN.replace(old, new)), np.column_stack([[0, 1e-3, 2e-3], VALUES])
+    small = CLEAN.replace("e+18", "e+00")
+    expected = np.column_stack([[0, 1e-3, 2e-3], VALUES / [1e18, 1e18, 1, 1]])
+    shot = read(small.replace(old, new))
     expected[:, column] *= factor
     np.testing.assert_allclose(np.column_stack([shot.time, shot.values]), expected, rtol=1e-4)
 
@@ -117,6 +119,10 @@ def test_missing_samples_are_nan(read, cell):
     expected = VALUES.copy()
     expected[1, 0] = expected[2, 3] = np.nan
     np.testing.assert_array_equal(shot.values, expected)
+
+
+def test_an_instrument_that_reads_only_zeros_is_dead(read):
+    assert read(HEADER + "0,0,0,0.5,1\n1,0,0,0.6,2\n").dead == ("c1", "c2")
 
 
 def test_empty_and_flat_channels_are_dead(read):
@@ -130,6 +136,7 @@ def test_empty_and_flat_channels_are_dead(read):
     [
         ("c2 [", "c_2 [", r"line 1: .*channel 'c2'.*'c_2 \[m\^-2\]'.*enabled = false"),
         ("time", "clock", "no time column"),
+        ("2.6e+18", "9.969e+36", "line 3, column 3 .*no real reading.*leave the cell empty"),
         ("b1 [T]", "b1 [T],C1", "column 6 .*duplicate of column 2"),
         ("time [s]", "time", r"column 1 .*unit is missing.*\[ms\]"),
         ("c1 [m^-2]", "c1", r"column 2 .*unit is missing.*\[rad\]"),

@@ -11,14 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from retrodict.errors import InputError
-from retrodict.gradient.optimise import Peak, climb
+from retrodict.gradient.optimise import Peak
 from retrodict.gradient.sweep import SWEEPS
 from retrodict.gradient.target import FixedFrame, Target
 from retrodict.problem.arrays import Data
 from retrodict.problem.problem import Problem
-
-_NEGLIGIBLE = 8.0  # A peak this far below the heaviest, in log mass, gets no chain.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,26 +42,12 @@ class DenseTarget(Target):
         return _quadratic(dataclasses.replace(self, approximation=None), z)
 
     def started(
-        self, guesses: np.ndarray, chains: int, rng: np.random.Generator
+        self, peaks: list[Peak], chains: int, rng: np.random.Generator
     ) -> tuple[Self, np.ndarray]:
-        """Climb from each guess, and share the chains among the distinct peaks that matter.
+        """The target with its first metric, and chains shared among peaks, the heaviest first.
 
         Chains that then disagree are what tells a posterior with several modes.
         """
-        found = [climb(self.quadratic, guess) for guess in guesses]
-        found = [peak for peak in found if np.isfinite(peak.log_density)]
-        if not found:
-            raise InputError(
-                f"The log density or its gradient is not finite at any of {len(guesses)} draws "
-                "from the prior. Check that the model gives finite values across the prior, and "
-                "narrow the prior where it cannot."
-            )
-        found.sort(key=lambda peak: -peak.log_mass)
-        peaks: list[Peak] = []
-        for peak in found:
-            heavy = peak.log_mass > found[0].log_mass - _NEGLIGIBLE
-            if heavy and all(known.distance(peak.position) > 1 for known in peaks):
-                peaks.append(peak)
         starts = [self._near(peaks[chain % len(peaks)], rng) for chain in range(chains)]
         return self.refit(peaks[0].position[None]), np.array(starts)
 

@@ -5,12 +5,14 @@ import numpy as np
 from retrodict.errors import InputError
 from retrodict.gradient.chains import Chains, Goal, run_chains
 from retrodict.gradient.dense import ProblemTarget, parameters
+from retrodict.gradient.search import search
 from retrodict.gradient.target import Target
 from retrodict.methods import HMC
 from retrodict.problem.problem import Problem
 from retrodict.results.result import Result
 
 MAX_DIMENSION = 5000
+TOO_FEW = "The smallest effective sample size is"
 _STATS = ("acceptance_rate", "diverging", "n_steps", "step_size")
 
 
@@ -22,7 +24,8 @@ def sample_hmc(problems: list[Problem], method: HMC, goal: Goal, seed: int) -> l
             f"most {MAX_DIMENSION}. Use a coarser grid, or a prior with fewer terms."
         )
     rng = np.random.default_rng(seed)
-    targets, starts = zip(*(_start(one, problems, method, rng) for one in problems), strict=True)
+    started = [_start(problem, problems, method, goal, rng) for problem in problems]
+    targets, starts, settled = zip(*started, strict=True)
     runs = run_chains(list(targets), list(starts), goal, rng)
     return [
         Result.from_draws(
@@ -33,35 +36,41 @@ def sample_hmc(problems: list[Problem], method: HMC, goal: Goal, seed: int) -> l
             method="HMC",
             evaluations=chains.gradients,
             rounds=chains.rounds,
-            warnings=_warnings(chains, goal),
+            warnings=_warnings(chains, goal, searched),
             seed=seed,
         )
-        for problem, chains in zip(problems, runs, strict=True)
+        for problem, chains, searched in zip(problems, runs, settled, strict=True)
     ]
 
 
 def _start(
-    problem: Problem, batch: list[Problem], method: HMC, rng: np.random.Generator
-) -> tuple[Target, np.ndarray]:
+    problem: Problem, batch: list[Problem], method: HMC, goal: Goal, rng: np.random.Generator
+) -> tuple[Target, np.ndarray, bool]:
+    """The target, its chains' starts, and whether the search for peaks settled."""
     if hasattr(problem, "hmc_start"):
-        return problem.hmc_start(method.chains, rng)
+        own, starts = problem.hmc_start(method.chains, rng)
+        return own, starts, True
     target = ProblemTarget(batch[0], problem.data if len(batch) > 1 else None)
-    guesses = rng.standard_normal((method.starts, problem.dimension))
-    guesses[0] = 0
-    return target.started(guesses, method.chains, rng)
+    found = search(target.quadratic, problem.dimension, method.starts, goal.deadline, rng)
+    return *target.started(found.peaks, method.chains, rng), found.settled
 
 
-def _warnings(chains: Chains, goal: Goal) -> list[str]:
+def _warnings(chains: Chains, goal: Goal, searched: bool) -> list[str]:
     warnings = []
+    if not searched:
+        warnings.append(
+            "The posterior has many peaks, and a better one than was sampled may have been missed. "
+            "Narrow the prior, or raise HMC(starts=)."
+        )
     if chains.rhat.max() > chains.rhat_limit:
         warnings.append(
             f"The chains disagree (R-hat {chains.rhat.max():.3g}, limit {chains.rhat_limit:.3g}). "
-            "The posterior may have several modes, whose weights these draws do not give: "
-            "look at each chain, and break a symmetry or narrow the prior."
+            "The posterior may have a funnel, or several modes whose weights these draws do not "
+            "give: look at each chain, and reparametrise or narrow the prior."
         )
     if chains.ess.min() < goal.ess:
         warnings.append(
-            f"The smallest effective sample size is {chains.ess.min():.0f} of the {goal.ess:g} "
+            f"{TOO_FEW} {chains.ess.min():.0f} of the {goal.ess:g} "
             "asked for. Raise max_time, max_evaluations or HMC(max_draws=)."
         )
     if chains.divergent:

@@ -1,7 +1,8 @@
 """Levenberg–Marquardt ascent of a log density."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -10,14 +11,15 @@ Quadratic = Callable[[np.ndarray], tuple]
 """Maps z to the log density, its gradient and a positive definite curvature."""
 
 
-class Peak(NamedTuple):
+@dataclass(frozen=True)
+class Peak:
     """A local maximum, with the curvature there."""
 
     position: np.ndarray
     log_density: float
     curvature: np.ndarray
 
-    @property
+    @cached_property
     def log_mass(self) -> float:
         """Laplace's estimate of the posterior mass around the peak, up to a constant."""
         return self.log_density - np.linalg.slogdet(self.curvature)[1] / 2

@@ -34,9 +34,9 @@ class Trace(NamedTuple):
     """The log density in white coordinates, which compares chains in different frames fairly."""
     acceptance_rate: Array
     diverging: Array
+    barred: Array
     n_steps: Array
     step_size: Array
-    moved: Array
 
 
 class _Chain(NamedTuple):
@@ -58,7 +58,7 @@ def _begin(target: Target, z: Array) -> _Chain:
     return _Chain(held, frame if target.held else None, state)
 
 
-def _move(target: Target, chain: _Chain, key: Array) -> tuple[_Chain, Array]:
+def _move(target: Target, chain: _Chain, key: Array) -> _Chain:
     propose_key, accept_key = jax.random.split(key)
     held, log_ratio = target.propose(propose_key, chain.held)
     frame = target.frame(held)
@@ -66,18 +66,16 @@ def _move(target: Target, chain: _Chain, key: Array) -> tuple[_Chain, Array]:
     log_ratio += state.logdensity - chain.state.logdensity
     accept = jnp.log(jax.random.uniform(accept_key)) < log_ratio
     proposal = _Chain(held, frame, state)
-    return jax.tree.map(lambda new, old: jnp.where(accept, new, old), proposal, chain), accept
+    return jax.tree.map(lambda new, old: jnp.where(accept, new, old), proposal, chain)
 
 
 def _sweep(
     target: Target, chain: _Chain, key: Array, step_size: Array, steps: Array
 ) -> tuple[_Chain, Trace]:
     move_key, jitter_key, hmc_key = jax.random.split(key, 3)
-    moved = jnp.zeros(())
     if target.moves:
         keys = jax.random.split(move_key, target.moves)
-        chain, accepted = jax.lax.scan(lambda c, k: _move(target, c, k), chain, keys)
-        moved = accepted.mean()
+        chain, _ = jax.lax.scan(lambda c, k: (_move(target, c, k), None), chain, keys)
     # An occasional short step frees a chain from a place too sharp for the usual one.
     step_size *= jnp.minimum(1.0, 0.15 + 6 * jax.random.uniform(jitter_key))
     frame = chain.own_frame or target.frame(chain.held)
@@ -85,7 +83,12 @@ def _sweep(
     unit = jnp.ones_like(chain.state.position)
     state, info = hmc.build_kernel()(hmc_key, chain.state, density, step_size, unit, steps)
     position = jnp.concatenate([chain.held, frame.position(state.position)])
-    facts = (info.acceptance_rate, info.is_divergent, steps, step_size, moved)
+    # Ending nearby, where the model is impossible, is no fault of the step size.
+    end = info.proposal
+    barred = jnp.isneginf(end.logdensity) & (
+        jnp.abs(end.position - chain.state.position).max() < 20
+    )
+    facts = (info.acceptance_rate, info.is_divergent & ~barred, barred, steps, step_size)
     return chain._replace(state=state), Trace(position, state.position, state.logdensity, *facts)
 
 
@@ -98,7 +101,8 @@ def _run(
         chains, trace = _each(
             target, lambda c, k: _sweep(target, c, k, step_size, count), chains, keys
         )
-        step_size *= jnp.exp(tuning.gain * (trace.acceptance_rate.mean() - tuning.acceptance))
+        excess = jnp.where(trace.barred, 0, trace.acceptance_rate - tuning.acceptance)
+        step_size *= jnp.exp(tuning.gain * excess.mean())
         return (chains, step_size), trace
 
     chains = _each(target, functools.partial(_begin, target), positions)

@@ -1,26 +1,23 @@
-"""Sample the windows of one block of times, and gather what is stored of them."""
+"""Sample the windows of one block of times, and judge them."""
 
 import functools
 from dataclasses import dataclass
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from retrodict.gradient.chains import Chains, Goal, run_chains
+from retrodict.gradient.optimise import climb
 from retrodict.gradient.target import Target
-from retrodict.plasma import review
+from retrodict.plasma import draws, review
 from retrodict.plasma.cut import Cutter
 from retrodict.plasma.field import Field
-from retrodict.plasma.learn import Fit
-from retrodict.plasma.lines import Measured, columns, line_integrals, readings
+from retrodict.plasma.lines import Measured, columns, line_integrals
 from retrodict.plasma.machine import Machine
-from retrodict.plasma.plan import plan
+from retrodict.plasma.plan import Part, Planner
 from retrodict.plasma.probes import ProbeFit
 from retrodict.plasma.snapshot import Snapshot
 from retrodict.plasma.store import Piece
 from retrodict.plasma.watch import in_batches
-from retrodict.plasma.window import Window
 
 CHAINS = 4
 # Gradients for each effective sample after which a window is given up as not converged.
@@ -39,8 +36,8 @@ class Block:
     def pieces(self) -> list[Piece]:
         """The block's windows in order, each cut to the times that it answers for."""
         pieces: list[Piece] = []
-        for core, keep, fit in plan(self.cutter, self.times, self._probes, self.cutter.capacity):
-            pieces += map(self._free_form, core) if fit is None else [self._modal(fit, core, keep)]
+        for part in Planner(self.cutter, self._probes).parts(self.times):
+            pieces += map(self._free_form, part) if isinstance(part, range) else [self._modal(part)]
         return pieces
 
     @functools.cached_property
@@ -51,64 +48,44 @@ class Block:
     def _probes(self) -> ProbeFit:
         return self.cutter.probes(self._span)
 
-    def _modal(self, fit: Fit, core: range, keep: slice) -> Piece:
-        window = fit.window
-        chains = self._sample(*fit.start(CHAINS, self.rng), _PATIENCE)
-        draws = np.concatenate(chains.trace.position)
+    def _modal(self, part: Part) -> Piece:
+        window, first = part.fit.window, part.core.start - part.times.start
+        keep = slice(first, first + len(part.core))
+        chains = self._sample(*part.fit.start(CHAINS, self.rng), _PATIENCE)
+        z = np.concatenate(chains.trace.position)
         # Thinning in order of the strongest mode's direction keeps each direction's share.
-        strongest = draws[:, window.field.modes : window.held].mean(axis=0).argmax()
-        draws = self._thin(draws[np.argsort(draws[:, strongest])])
-        coefficients = in_batches(functools.partial(_coefficients, window), draws)[
-            :, : window.count
-        ]
-        carrier = in_batches(functools.partial(_frequencies, window), draws)[:, None]
-        piece = _describe(window.field, coefficients)
-        piece["mode_frequency"] = _with_drift(
-            carrier, piece["mode_phase"], window.time[: window.count]
-        )
-        piece = {name: values[:, keep] for name, values in piece.items()}
+        strongest = z[:, window.field.modes : window.held].mean(axis=0).argmax()
+        z = self._thin(z[np.argsort(z[:, strongest])])
 
-        measured = window.measured.at(keep)
+        piece, measured = draws.of_window(window, z, keep), window.measured.at(keep)
         predicted = _mean_readings(window.field, measured, piece["coefficients"])
-        shortcut = np.mean([review.shortcut_error(window, z) for z in draws[:16]])
-        variance = measured.variance(predicted)
-        verdict = self._verdict(chains, keep, measured, predicted, variance)
-        verdict["fits"] &= shortcut <= review.SHORTCUT_LIMIT
+        piece |= self._record(part.core, measured, predicted, measured.variance(predicted))
+        piece["left_out"][:, list(part.left_out)] = True
+        shortcut = np.mean([review.shortcut_error(window, one) for one in z[:16]])
         span = np.ptp(self.cutter.shot.time[self._span])
-        verdict["fits"] &= ~review.mistaken(
+        mistaken = review.mistaken(
             self._probes, span, piece["mode_amplitude"], piece["mode_frequency"]
         )
-        return piece | verdict | self._traces(core, predicted, variance, free_form=False)
+        piece["fits"] &= ~mistaken & (shortcut <= review.SHORTCUT_LIMIT and part.plausible)
+        return piece | self._mixing(chains, keep) | {"free_form": np.zeros(len(part.core), bool)}
 
     def _free_form(self, index: int) -> Piece:
         snapshot = Snapshot(self.cutter.instant(index))
-        guess = np.zeros((1, snapshot.dimension))
-        chains = self._sample(*snapshot.started(guess, CHAINS, self.rng), _FREE_FORM_PATIENCE)
-        draws = self._thin(np.concatenate(chains.trace.position))
-        heights, variance = (
-            in_batches(functools.partial(fn, snapshot), draws) for fn in (_heights, _variance)
-        )
-        piece = _describe(snapshot.field, heights[:, None])
-        # One instant says nothing of frequencies, so they are as the probes leave them.
-        edges, quantiles = (
-            self.cutter.frequency_edges,
-            self.rng.random((snapshot.field.modes, self.ess)),
-        )
+        peak = climb(snapshot.quadratic, np.zeros(snapshot.dimension))
+        chains = self._sample(*snapshot.started([peak], CHAINS, self.rng), _FREE_FORM_PATIENCE)
+        z = self._thin(np.concatenate(chains.trace.position))
         frequencies = [
-            np.interp(u, cdf, edges)
-            for u, cdf in zip(quantiles, self._probes.cdf(snapshot.field.modes), strict=True)
+            np.interp(self.rng.random(self.ess), cdf, self.cutter.frequency_edges)
+            for cdf in self._probes.cdf(snapshot.field.modes)
         ]
-        piece["mode_frequency"] = np.transpose(frequencies)[:, None]
+        piece = draws.of_snapshot(snapshot, z, np.transpose(frequencies))
         predicted = _mean_readings(snapshot.field, snapshot.measured, piece["coefficients"])
-        verdict = self._verdict(chains, slice(1), snapshot.measured, predicted, variance.mean(0))
-        return (
-            piece
-            | verdict
-            | self._traces(range(index, index + 1), predicted, variance.mean(0), free_form=True)
-        )
+        variance = draws.snapshot_variance(snapshot, z)
+        piece |= self._record(range(index, index + 1), snapshot.measured, predicted, variance)
+        return piece | self._mixing(chains, slice(1)) | {"free_form": np.ones(1, bool)}
 
     def _sample(self, target: Target, starts: np.ndarray, patience: int) -> Chains:
-        budget = max(self.ess, 500)
+        budget = max(self.ess, 200)
         goal = Goal(self.ess, max_draws=8 * budget, max_gradients=patience * budget)
         return run_chains([target], [starts], goal, self.rng)[0]
 
@@ -117,61 +94,32 @@ class Block:
         picks = (np.arange(self.ess) + self.rng.random()) * len(draws) / self.ess
         return draws[self.rng.permutation(picks.astype(int))]
 
-    def _verdict(
-        self,
-        chains: Chains,
-        keep: slice,
-        measured: Measured,
-        predicted: np.ndarray,
-        variance: np.ndarray,
-    ) -> Piece:
+    def _mixing(self, chains: Chains, keep: slice) -> Piece:
         ess, rhat = chains.ess[keep].min(axis=1), chains.rhat[keep].max(axis=1)
+        mixed = (ess >= self.ess) & (rhat <= chains.rhat_limit) & (not chains.divergent)
+        return {"ess": ess, "rhat": rhat, "mixed": mixed}
+
+    def _record(
+        self, core: range, measured: Measured, predicted: np.ndarray, variance: np.ndarray
+    ) -> Piece:
+        """The traces and their fit, with the probes after the lines."""
+        shot, rows = self.cutter.shot, np.array(core) - self._span.start
         return {
+            "time": shot.time[core],
+            "window": np.full(len(core), core.start),
             "level": measured.level,
-            "ess": ess,
-            "rhat": rhat,
-            "mixed": (ess >= self.ess) & (rhat <= chains.rhat_limit) & (not chains.divergent),
             "fits": ~review.poor_fit(measured.data, predicted, variance),
             "misfit": _misfit(measured.machine, measured.data, predicted),
-        }
-
-    def _traces(
-        self, core: range, predicted: np.ndarray, variance: np.ndarray, free_form: bool
-    ) -> Piece:
-        rows = np.array(core) - self._span.start
-        return {
-            "time": self.cutter.shot.time[core],
-            "window": np.full(len(core), core.start),
-            "free_form": np.full(len(core), free_form),
-            "observed": self.cutter.shot.values[core],
+            "observed": shot.values[core],
             "fit": np.hstack([predicted, self._probes.predicted[rows]]),
             "noise": np.hstack([np.sqrt(variance), self._probes.noise[rows]]),
+            "left_out": np.zeros((len(core), len(shot.channels)), bool),
         }
-
-
-def _describe(field: Field, coefficients: np.ndarray) -> Piece:
-    """The stored draws, from coefficients (draw, time, coefficient)."""
-    values = in_batches(functools.partial(_summary, field), coefficients)
-    centre, amplitude, phase = np.split(values, [2, 2 + field.modes], axis=-1)
-    return {
-        "coefficients": coefficients,
-        "centre": centre,
-        "mode_amplitude": amplitude,
-        "mode_phase": phase,
-    }
-
-
-def _with_drift(carrier: np.ndarray, phase: np.ndarray, time: np.ndarray) -> np.ndarray:
-    """The rate at which each mode's phase turns: its carrier's, plus its envelope's drift."""
-    if len(time) < 2:
-        return carrier
-    drift = np.unwrap(phase - 2 * np.pi * carrier * time[:, None], axis=1)
-    return carrier + np.gradient(drift, time, axis=1) / (2 * np.pi)
 
 
 def _mean_readings(field: Field, measured: Measured, coefficients: np.ndarray) -> np.ndarray:
     integrals = in_batches(functools.partial(line_integrals, field, measured.machine), coefficients)
-    return readings(measured.machine, measured.level, integrals).mean(axis=0)
+    return measured.read(integrals).mean(axis=0)
 
 
 def _misfit(machine: Machine, data: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -182,19 +130,3 @@ def _misfit(machine: Machine, data: np.ndarray, predicted: np.ndarray) -> np.nda
         for _, part in columns(machine)
     ]
     return np.sqrt((np.ma.hstack(shares) ** 2).mean(axis=1)).filled(np.nan)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _summary(field: Field, rows: jax.Array) -> jax.Array:
-    amplitude, mean = field.mode_means(rows.T)
-    return jnp.concatenate([field.centre(rows.T), amplitude, jnp.angle(mean)]).T
-
-
-@jax.jit
-def _coefficients(window: Window, draws: jax.Array) -> jax.Array:
-    return jax.vmap(lambda z: window.coefficients(window.motion(z)).T)(draws).astype(np.float32)
-
-
-_frequencies = jax.jit(jax.vmap(Window.frequencies, in_axes=(None, 0)))
-_heights = jax.jit(Snapshot.heights)
-_variance = jax.jit(jax.vmap(lambda snapshot, z: snapshot.predict(z)[1], in_axes=(None, 0)))

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from retrodict.plasma.lines import Measured, columns, nodes_of
 from retrodict.plasma.machine import Machine
@@ -67,7 +67,7 @@ class Cutter:
         parts = [lines.integral(self.filled[:, part]) for lines, part in columns(self.machine)]
         lengths = nodes_of(self.machine, np.float64).weight.sum(axis=1) * self.machine.wall_radius
         size = np.sqrt(np.nanmean(np.hstack(parts) ** 2, axis=1) / np.mean(lengths**2))
-        return np.maximum(size, 1e-3 * size.max() or 1.0)
+        return np.maximum(size, 1e-3 * _largest(size) or 1.0)
 
     @cached_property
     def floor(self) -> np.ndarray:
@@ -77,7 +77,9 @@ class Cutter:
         spectra = np.abs(fft.dct(pieces, axis=1, norm="ortho"))[:, length // 2 :]
         floor = np.quantile(np.median(spectra, axis=1) / 0.6745, 0.25, axis=0)
         for _, part in columns(self.machine):
-            floor[part] = np.maximum(floor[part], _LEAST_NOISE * np.abs(values[:, part]).max() or 1)
+            floor[part] = np.maximum(
+                floor[part], _LEAST_NOISE * _largest(np.abs(values[:, part]).max(axis=1)) or 1
+            )
         return floor
 
     @cached_property
@@ -151,6 +153,11 @@ class Cutter:
                 # A purely relative noise would vanish with the plasma.
                 noise[3, part] += self.floor[part] * (terms[0] + terms[3] == 0) / 10
         return noise
+
+
+def _largest(series: np.ndarray) -> float:
+    """The maximum, but for brief spikes."""
+    return ndimage.median_filter(series, size=5, mode="mirror").max()
 
 
 def _legendre(position: np.ndarray) -> np.ndarray:

@@ -113,6 +113,11 @@ class Machine(Table):
 
     @model_validator(mode="after")
     def _check_geometry(self) -> Self:
+        if math.hypot(*self.prior.centre) >= self.wall_radius:
+            raise ValueError(
+                f"[prior] centre {list(self.prior.centre)} lies outside the vessel, whose "
+                f"wall_radius is {self.wall_radius:g} m. Give it in metres"
+            )
         for instrument in self.line_instruments:
             for line in instrument.lines:
                 if fault := _misplacement(line, self.wall_radius):

@@ -1,7 +1,10 @@
 """Choose the windows of a block, and the field that describes each."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
+
+import numpy as np
 
 from retrodict.plasma import review
 from retrodict.plasma.cut import Cutter
@@ -11,32 +14,72 @@ from retrodict.plasma.window import ORDERS
 
 
 class Part(NamedTuple):
-    """Times that are reconstructed together."""
+    """Times that are reconstructed together, in one window."""
 
     core: range
-    keep: slice
-    """The core's place in the window, which also has margins."""
-    fit: Fit | None
-    """None where each time gets a free-form field."""
+    times: slice
+    """The core with its margins."""
+    fit: Fit
+    left_out: tuple[int, ...] = ()
+    """Lines that look faulty."""
+    plausible: bool = True
 
 
-def plan(cutter: Cutter, core: range, probes: ProbeFit, length: int) -> Iterator[Part]:
-    """Halve a window until it keeps up with the plasma, and turn to free form where modes fail."""
-    form = cutter.machine.prior.form
-    free_form = Part(core, slice(0, len(core)), None)
-    if form == "free":
-        yield free_form
-        return
-    times = cutter.around(core, length)
-    fit = learn(cutter.window(times, probes, cutter.capacity), cutter.floor)
-    may_leave = form == "auto" and not review.faulty(fit)
-    if may_leave and review.misshapen(fit, cutter.floor):
-        yield free_form
-    elif length > ORDERS and review.restless(fit):
-        middle = (len(core) + 1) // 2
-        for half in filter(None, (core[:middle], core[middle:])):
-            yield from plan(cutter, half, probes, max(length // 2, len(half), ORDERS))
-    elif may_leave and review.shortcut_error(fit.window, fit.z) > review.SHORTCUT_LIMIT:
-        yield free_form
-    else:
-        yield Part(core, slice(core.start - times.start, core.stop - times.start), fit)
+@dataclass(frozen=True)
+class Planner:
+    cutter: Cutter
+    probes: ProbeFit
+
+    def parts(self, block: range) -> Iterator[Part | range]:
+        """The block's windows in order. A bare range stands for free-form times."""
+        if self.cutter.machine.prior.form == "free":
+            yield block
+            return
+        whole = self._fitted(block, self.cutter.capacity)
+        if mended := self._mended(whole):
+            yield mended
+        else:
+            yield from self._divided(whole, self.cutter.capacity)
+
+    def _fitted(self, core: range, length: int, left_out: tuple[int, ...] = ()) -> Part:
+        times = self.cutter.around(core, length)
+        window = self.cutter.window(times, self.probes, self.cutter.capacity)
+        data = window.measured.data.copy()
+        data[:, list(left_out)] = np.nan
+        window = replace(window, measured=replace(window.measured, data=data))
+        return Part(core, times, learn(window, self.cutter.floor), left_out)
+
+    def _mended(self, part: Part) -> Part | None:
+        """The part without a few lines, if an odd plasma becomes a plain one without them.
+
+        Standing modes can fit an offset or a wrong gain on any line, as after a fringe jump.
+        """
+        floor = self.cutter.floor
+        if review.odd(part.fit, floor, margin=2) and (lines := review.outlying_lines(part.fit)):
+            mended = self._fitted(part.core, self.cutter.capacity, lines)
+            if not review.odd(mended.fit, floor, margin=1):
+                return mended._replace(plausible=False)
+        return None
+
+    def _divided(self, part: Part, length: int) -> Iterator[Part | range]:
+        """Halve a window until it keeps up with the plasma; turn to free form where modes fail."""
+        core, fit = part.core, part.fit
+        misshapen = review.misshapen(fit, self.cutter.floor)
+        error = review.shortcut_error(fit.window, fit.z) if length <= ORDERS else 0
+        if self._may_leave and (misshapen or error > review.SHORTCUT_LIMIT):
+            yield core
+        elif length > ORDERS and review.restless(fit):
+            middle = (len(core) + 1) // 2
+            for half in filter(None, (core[:middle], core[middle:])):
+                shorter = max(length // 2, len(half), ORDERS)
+                yield from self._divided(self._fitted(half, shorter), shorter)
+        else:
+            yield part._replace(plausible=not misshapen)
+
+    @property
+    def _may_leave(self) -> bool:
+        """Emission is often lopsided by nature. Where a density with stated noise fits no modes,
+        a fault is likelier, and a free-form field would make plasma of it."""
+        machine = self.cutter.machine
+        stated = all(lines.noise for lines in machine.line_instruments)
+        return machine.prior.form == "auto" and (machine.emission is not None or not stated)

@@ -133,8 +133,9 @@ class Reconstruction:
 
     @functools.cached_property
     def traces(self) -> xr.Dataset:
-        """`observed`, the posterior mean `fit`, and the `noise`'s sd: (time, channel)."""
-        values = self._read("observed", "fit", "noise")
+        """(time, channel): `observed`, the posterior mean `fit`, the `noise`'s sd, and whether the
+        channel was `left_out` as faulty."""
+        values = self._read("observed", "fit", "noise", "left_out")
         variables = {name: (("time", "channel"), array) for name, array in values.items()}
         return xr.Dataset(variables, {"time": self.time, "channel": list(self.machine.channels)})
 
@@ -250,6 +251,7 @@ def write_index(folder: Path, cutter: Cutter) -> None:
         "unit": f"{shot.emission_unit}/m" if shot.emission_unit else cutter.machine.field[1],
         "dead": ", ".join(shot.dead),
         "averaged": cutter.averaged,
+        "interval": np.median(np.diff(shot.time)),
     }
     time = xr.Variable("time", shot.time, {"units": "s"})
     index = xr.Dataset(

@@ -1,5 +1,7 @@
 """Whether a fitted window describes its data."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,12 +10,15 @@ from scipy import fft, special
 from retrodict.plasma.learn import Fit
 from retrodict.plasma.lines import columns, nodes_of
 from retrodict.plasma.probes import ProbeFit
+from retrodict.plasma.sampler import watch_window
+from retrodict.plasma.smoothness import CENTRE_SD, Smoothness
 from retrodict.plasma.summary import VISIBLE
 from retrodict.plasma.window import ORDERS, Window
 
 SHORTCUT_LIMIT = 1.0
 _FALSE_ALARM = 1e-4
 _GROSS = 0.03  # A lasting residual of this share of the largest signal is no small flaw.
+_MOST_FAULTS, _OUTLYING = 3, 8  # An outlier has this many times the χ² of the worst other line.
 _DEEP = 1.5  # Modes whose levels sum to this are far past linear.
 
 
@@ -41,7 +46,7 @@ def restless(fit: Fit) -> bool:
     white = np.nan_to_num(white - np.nansum(white, axis=0) / np.maximum(present.sum(axis=0), 1))
     seen = np.concatenate(np.asarray(fit.expansion.jacobian) * window.spread[:, :1])
     patterns = min(6, (present.any(axis=0).sum() + 1) // 2)
-    if not patterns:
+    if not patterns or count < 2:
         return False
     plasma = white @ np.linalg.eigh(seen.T @ seen)[1][:, -patterns:]
     others = present.sum() - plasma.size
@@ -61,27 +66,60 @@ def misshapen(fit: Fit, floor: np.ndarray) -> bool:
     levels = modes.reshape(window.field.modes, -1, window.count)[:, :2]
     if np.linalg.norm(levels, axis=1).sum(axis=0).mean() > _DEEP:
         return True
-    for _, part in columns(window.machine):
+    stated = np.sqrt(window.measured.variance(0.0))
+    for lines, part in columns(window.machine):
         counts = np.isfinite(residuals[:, part]).sum(axis=0)
         if counts.any():
             lasting = (np.nansum(residuals[:, part], axis=0) / np.maximum(counts, 1))[counts > 0]
             limit = _GROSS * np.nanmax(np.abs(window.measured.data[:, part]))
-            if np.mean(lasting**2) > max(limit**2, np.mean(floor[part] ** 2)):
+            noise = np.mean((stated[:, part] if lines.noise else floor[part]) ** 2)
+            if np.mean(lasting**2) > max(limit**2, noise):
                 return True
     return False
 
 
-def faulty(fit: Fit) -> bool:
-    """Whether a density misses its stated noise.
-
-    That points to a faulty channel, which a free-form field would turn into plasma. Emission, by
-    contrast, is often lopsided by nature.
-    """
-    machine, measured = fit.window.machine, fit.window.measured
-    if machine.emission is not None or any(i.noise is None for i in machine.line_instruments):
-        return False
-    predicted = np.asarray(fit.expansion.predicted)
+def misses(fit: Fit) -> bool:
+    """Whether the residuals are too large for the noise."""
+    measured, predicted = fit.window.measured, np.asarray(fit.expansion.predicted)
     return bool(poor_fit(measured.data, predicted, measured.variance(predicted)).any())
+
+
+def odd(fit: Fit, floor: np.ndarray, margin: float) -> bool:
+    """Whether the fit misses the data, or needs standing modes of `margin` times the visible."""
+    return misses(fit) or misshapen(fit, floor) or bool(_standing(fit, margin * VISIBLE).any())
+
+
+def outlying_lines(fit: Fit) -> tuple[int, ...]:
+    """The few lines that a plasma with no standing modes fits far worse than all the others.
+
+    Each line's noise is raised to its own residuals in turn, so that a faulty one loses its pull.
+    """
+    held, measured = fit.held.copy(), fit.window.measured
+    held[fit.window.field.modes :][_standing(fit, VISIBLE)] = -3
+    spread = Smoothness().spread(measured.machine, CENTRE_SD)
+    position, scatter = np.zeros_like(fit.peak.position), np.zeros(measured.data.shape[1])
+    for _, part in columns(measured.machine):
+        scatter[part] = 0.2 * np.abs(np.nan_to_num(measured.data[:, part])).max()
+    for _ in range(5):
+        noise = measured.noise.copy()
+        noise[0] = np.hypot(noise[0], scatter)
+        window = replace(fit.window, measured=replace(measured, noise=noise), spread=spread)
+        plain = Fit.climbed(window, held, position)
+        position, scatter = (
+            plain.peak.position,
+            np.sqrt(np.nansum(plain.residuals**2, 0) / window.count),
+        )
+    scores = scatter**2 / measured.variance(np.nan_to_num(measured.data)).mean(axis=0)
+    few = min(_MOST_FAULTS, np.count_nonzero(scores) // 4)
+    return tuple(np.flatnonzero(scores > _OUTLYING * np.sort(scores)[-1 - few]).tolist())
+
+
+def _standing(fit: Fit, above: float) -> np.ndarray:
+    """Which modes exceed an amplitude and make less than a third of a turn in the window."""
+    window = fit.window
+    amplitude = watch_window(window, fit.circle, fit.z)[:, -window.field.modes :].mean(axis=0)
+    turns = np.abs(window.frequencies(fit.held)) * np.ptp(window.time)
+    return (amplitude > above) & (turns < 1 / 3)
 
 
 def mistaken(

@@ -92,8 +92,12 @@ class WindowTarget(Target):
 
     def monitor(self, draws: np.ndarray) -> np.ndarray:
         """(chain, draw, time, quantity)."""
-        values = in_batches(functools.partial(_watch, self.window, self.circle), draws)
-        return values[:, :, : self.window.count]
+        return watch_window(self.window, self.circle, draws)
+
+
+def watch_window(window: Window, circle: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """The watched quantities (..., time, quantity) of draws (..., z)."""
+    return in_batches(functools.partial(_watch, window, circle), draws)[..., : window.count, :]
 
 
 @jax.jit

@@ -67,6 +67,7 @@ def read_shot(path: str | os.PathLike[str], machine: Machine) -> Shot:
             "Check that the export holds the data."
         )
     _check_transmissions(header, machine, columns, values)
+    _check_sizes(header, machine, columns, values, lines)
     dead = tuple(name for name, flag in zip(machine.channels, is_dead, strict=True) if flag)
     return Shot(time, values, machine.channels, dead, path.name, emission_unit)
 
@@ -136,9 +137,21 @@ def _check_time(header: Header, clock: Column, time: np.ndarray, lines: np.ndarr
 
 
 def _dead(values: np.ndarray) -> np.ndarray:
-    """Which of one instrument's channels are empty, or flat while another varies."""
+    """Which of one instrument's channels are empty, or flat while another varies, or all zero."""
     spread = np.fmax.reduce(values) - np.fmin.reduce(values)
-    return np.isnan(spread) | ((spread == 0) & (spread > 0).any())
+    return np.isnan(spread) | ((spread == 0) & (spread > 0).any()) | ~np.nan_to_num(values).any()
+
+
+def _check_sizes(
+    header: Header, machine: Machine, columns: list[Column], values: np.ndarray, lines: np.ndarray
+) -> None:
+    for instrument, span in _spans(machine):
+        for row, index in np.argwhere(np.abs(values[:, span]) > instrument.largest)[:1]:
+            cause = (
+                f"{values[:, span][row, index]:.4g} {instrument.unit} is no real reading. If it "
+                "stands for a missing one, leave the cell empty; otherwise check the unit"
+            )
+            raise header.error(cause, lines[row], columns[span][index])
 
 
 def _check_transmissions(

@@ -21,7 +21,7 @@ DRAWN = {
     "mode_phase": "mode",
     "mode_frequency": "mode",
 }
-_FLAGS = ("mixed", "fits", "free_form")  # netCDF stores them as bytes.
+_FLAGS = ("mixed", "fits", "free_form", "left_out")  # netCDF stores them as bytes.
 _MATCHED_TOGETHER = 1000  # Assignment is cubic in the draws, so more are matched in groups.
 
 

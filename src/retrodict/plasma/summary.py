@@ -36,6 +36,13 @@ def _verdict(rec: "Reconstruction") -> list[str]:
             "jump or a faulty channel in the traces, noise stated too low, or a mode beyond "
             "[prior] modes."
         )
+    left_out = rec.traces["left_out"]
+    if left_out.any():
+        names = ", ".join(left_out["channel"].values[left_out.any("time")])
+        lines.append(
+            f"Left out {_when(rec, left_out.any('channel').values)}, as at odds with the other "
+            f"channels: {names}. Mend the faulty ones, or set enabled = false, and run again."
+        )
     if not table["mixed"].all():
         lines.append(
             f"The chains did not mix {_when(rec, ~table['mixed'].values)}. Do not rely on those "
@@ -84,13 +91,15 @@ def _findings(rec: "Reconstruction") -> list[str]:
 def _modes(rec: "Reconstruction") -> list[str]:
     amplitudes, frequencies = rec.mode_amplitude.values, rec.mode_frequency.values
     present = (amplitudes > VISIBLE).mean(axis=0) > 0.9
-    lines = []
+    lines, step = [], rec.index.attrs["interval"]
     for mode in np.flatnonzero(present.any(axis=0)):
         times = present[:, mode]
         amplitude, frequency = amplitudes[:, times, mode], frequencies[:, times, mode]
         low, high = np.quantile(amplitude, [0.05, 0.95])
         forward = (frequency > 0).mean()
-        if min(forward, 1 - forward) < 0.05:
+        if np.median(np.abs(frequency)) * step < 0.002:
+            turning = "almost no frequency: a locked mode, or else wrong gains or offsets"
+        elif min(forward, 1 - forward) < 0.05:
             name, chance = max(
                 ("counter-clockwise", forward), ("clockwise", 1 - forward), key=lambda pair: pair[1]
             )

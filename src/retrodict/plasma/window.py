@@ -125,7 +125,7 @@ class Window:
         moments = field.moments(slow, nodes_of(self.machine, dtype))
         modes = self.coefficients(motion)[field.slow :].astype(dtype)
         turned = jnp.matmul(moments[..., 1:], modes, precision="highest") + moments[..., :1]
-        weights = self.knot_weights.astype(dtype)
+        weights: Array = self.knot_weights.astype(dtype)
         integrals: Array = sum(knot * weight for knot, weight in zip(turned, weights, strict=True))
         return self.measured.read(integrals.T)
 

@@ -67,6 +67,8 @@ class Instrument(Table):
     """The name of its table in the machine file."""
     unit: ClassVar[str]
     """The SI unit of its readings."""
+    largest: ClassVar[float]
+    """No real reading is larger, in `unit`."""
     units: ClassVar[dict[str, float]]
     """The units a shot file may use, each with its size in `unit`."""
 

@@ -22,6 +22,7 @@ class Emission(LineInstrument):
 
     kind: ClassVar[str] = "emission"
     unit: ClassVar[str] = "a.u."
+    largest: ClassVar[float] = 1e29
 
     chords: tuple[EmissionChord, ...]
 

@@ -18,6 +18,7 @@ class Interferometer(LineInstrument):
 
     kind: ClassVar[str] = "interferometer"
     unit: ClassVar[str] = "m^-2"
+    largest: ClassVar[float] = 1e26
     units: ClassVar[dict[str, float]] = {"m^-2": 1.0, "cm^-2": 1e4}
 
     wavelength: StrictFloat | None = None

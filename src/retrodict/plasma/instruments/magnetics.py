@@ -19,6 +19,7 @@ class Magnetics(Instrument):
 
     kind: ClassVar[str] = "magnetics"
     unit: ClassVar[str] = "T"
+    largest: ClassVar[float] = 100.0
     units: ClassVar[dict[str, float]] = {"T": 1.0, "mT": 1e-3, "µT": 1e-6, "G": 1e-4}
 
     probes: tuple[Probe, ...]

@@ -15,6 +15,7 @@ class ShineThrough(LineInstrument):
 
     kind: ClassVar[str] = "shine_through"
     unit: ClassVar[str] = "fraction"
+    largest: ClassVar[float] = 500.0
     units: ClassVar[dict[str, float]] = {"fraction": 1.0, "%": 0.01, "": 1.0}
 
     cross_section: StrictFloat = Field(gt=0)
