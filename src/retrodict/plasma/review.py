@@ -110,8 +110,13 @@ def outlying_lines(fit: Fit) -> tuple[int, ...]:
             np.sqrt(np.nansum(plain.residuals**2, 0) / window.count),
         )
     scores = scatter**2 / measured.variance(np.nan_to_num(measured.data)).mean(axis=0)
-    few = min(_MOST_FAULTS, np.count_nonzero(scores) // 4)
-    return tuple(np.flatnonzero(scores > _OUTLYING * np.sort(scores)[-1 - few]).tolist())
+    few = min(_MOST_FAULTS, int(np.count_nonzero(scores)) // 4)
+    # Faults are offsets, steps and spikes. An oscillation about zero is more likely the plasma's.
+    residuals = np.nan_to_num(plain.residuals[: window.count])
+    lasting = np.abs(residuals.mean(axis=0)) > 0.4 * scatter
+    brief = np.abs(residuals).max(axis=0) > 2.5 * scatter
+    outlying = scores > _OUTLYING * np.sort(scores)[-1 - few]
+    return tuple(np.flatnonzero(outlying & (lasting | brief)).tolist())
 
 
 def _standing(fit: Fit, above: float) -> np.ndarray:
