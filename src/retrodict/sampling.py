@@ -23,6 +23,7 @@ def sample(
     ess: float = 500,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
+    workers: object = None,
     max_evaluations: float = math.inf,
     max_time: float = math.inf,
 ) -> Result:
@@ -33,6 +34,8 @@ def sample(
     out
         A run folder for the result. Running again returns what it holds, if that has converged
         to `ess`, and otherwise samples afresh.
+    workers
+        Has no effect on HMC, whose chains run as one batch in this process.
     max_evaluations, max_time
         Limits on the model's gradients and on seconds, checked every ten draws. A run that they
         end is returned as not converged.
