@@ -110,7 +110,6 @@ def with_numpyro(problem, starts, seed, *, tune, draws, **settings):
 
 PEERS = {
     "nutpie low-rank, defaults": partial(with_nutpie, draws=1000),
-    "nutpie low-rank, cutoff 3": partial(with_nutpie, draws=1000, mass_matrix_eigval_cutoff=3.0),
     "nutpie low-rank, cutoff 3, 400 warm-up": partial(
         with_nutpie, tune=400, draws=1000, mass_matrix_eigval_cutoff=3.0
     ),

@@ -118,7 +118,8 @@ def test_a_faulty_chord_is_not_called_converged(tmp_path):
 
 def test_a_lone_sample_between_breaks_is_reconstructed(tmp_path):
     plasma.simulate(tmp_path, times=60)
-    edit_shot(tmp_path, lambda shot: shot.drop([*range(10, 30), *range(31, 50)], inplace=True))
+    shot = pd.read_csv(tmp_path / "shot.csv").iloc[np.r_[:10, 30, 50:60]]
+    shot.to_csv(tmp_path / "shot.csv", index=False)
     rec = reconstruct(tmp_path, ess=50)
     assert rec.converged
     assert list(np.unique(rec.diagnostics["window"])) == [0, 10, 11]

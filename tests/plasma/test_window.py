@@ -97,7 +97,7 @@ def test_probes_give_the_signed_frequency_with_samples_missing(n, speed, sign, m
     values = measure(Plasma(modes=(Mode(n, 0.1, sign * speed),)), MACHINE, TIME)
     values[np.random.default_rng(0).random(values.shape) < missing] = np.nan
     cutter = cutter_of(values)
-    near = np.abs(cutter.frequency_edges[1:] - sign * speed) < 5e3
+    near = np.abs(cutter.frequency_edges[1:] - sign * speed) < 0.5 / np.ptp(TIME)
     assert cutter.probes(slice(32)).probability[n - 1, near].sum() > 0.95
 
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import fft, ndimage
 
-from retrodict.plasma.lines import Measured, columns, nodes_of
+from retrodict.plasma.lines import Measured, columns, nodes_of, readings
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.probes import ProbeFit, fit_probes
 from retrodict.plasma.sampling_rate import bridged, unbroken
@@ -18,6 +18,7 @@ from retrodict.problem.noise import variance
 
 _FREQUENCY_BINS = 16  # For each sample that a window can hold.
 _LEAST_NOISE = 0.003  # Fitted noise is at least this share of the instrument's largest signal.
+_DARK = 0.01  # Times below this share of the largest size hold no plasma.
 _LEAST_TREND = 0.03
 _NOISE_GUESS = 0.03  # Of the largest signal at the time.
 
@@ -71,11 +72,16 @@ class Cutter:
 
     @cached_property
     def floor(self) -> np.ndarray:
-        """Each line's white noise in the quieter parts of the shot, from its median spectrum."""
+        """Each line's least noise: the white part of its spectrum in the quieter stretches, or
+        what it reads when there is no plasma."""
         values, length = np.nan_to_num(self.filled), min(32, len(self.filled))
         pieces = values[: len(values) // length * length].reshape(-1, length, values.shape[1])
         spectra = np.abs(fft.dct(pieces, axis=1, norm="ortho"))[:, length // 2 :]
         floor = np.quantile(np.median(spectra, axis=1) / 0.6745, 0.25, axis=0)
+        dark = self.size < _DARK * _largest(self.size)
+        if dark.sum() >= 8:
+            empty = readings(self.machine, np.ones(1), np.zeros((1, len(floor))))
+            floor = np.fmax(floor, np.sqrt(((self.filled[dark] - empty) ** 2).mean(axis=0)))
         for _, part in columns(self.machine):
             floor[part] = np.maximum(
                 floor[part], _LEAST_NOISE * _largest(np.abs(values[:, part]).max(axis=1)) or 1

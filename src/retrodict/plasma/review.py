@@ -1,7 +1,5 @@
 """Whether a fitted window describes its data."""
 
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,15 +8,12 @@ from scipy import fft, special
 from retrodict.plasma.learn import Fit
 from retrodict.plasma.lines import columns, nodes_of
 from retrodict.plasma.probes import ProbeFit
-from retrodict.plasma.sampler import watch_window
-from retrodict.plasma.smoothness import CENTRE_SD, Smoothness
 from retrodict.plasma.summary import VISIBLE
 from retrodict.plasma.window import ORDERS, Window
 
 SHORTCUT_LIMIT = 1.0
 _FALSE_ALARM = 1e-4
 _GROSS = 0.03  # A lasting residual of this share of the largest signal is no small flaw.
-_MOST_FAULTS, _OUTLYING = 3, 8  # An outlier has this many times the χ² of the worst other line.
 _DEEP = 1.5  # Modes whose levels sum to this are far past linear.
 
 
@@ -41,7 +36,8 @@ def restless(fit: Fit) -> bool:
     window, count = fit.window, fit.window.count
     if shortcut_error(window, fit.z) > SHORTCUT_LIMIT / 2:
         return True
-    white = _white(fit)[:count]
+    variance = window.measured.variance(np.asarray(fit.expansion.predicted))
+    white = (fit.residuals / np.sqrt(variance))[:count]
     present = np.isfinite(white)
     white = np.nan_to_num(white - np.nansum(white, axis=0) / np.maximum(present.sum(axis=0), 1))
     seen = np.concatenate(np.asarray(fit.expansion.jacobian) * window.spread[:, :1])
@@ -78,55 +74,6 @@ def misshapen(fit: Fit, floor: np.ndarray) -> bool:
     return False
 
 
-def misses(fit: Fit) -> bool:
-    """Whether the residuals are too large for the noise."""
-    measured, predicted = fit.window.measured, np.asarray(fit.expansion.predicted)
-    return bool(poor_fit(measured.data, predicted, measured.variance(predicted)).any())
-
-
-def odd(fit: Fit, floor: np.ndarray, margin: float) -> bool:
-    """Whether the fit misses the data, or needs standing modes of `margin` times the visible."""
-    return misses(fit) or misshapen(fit, floor) or bool(_standing(fit, margin * VISIBLE).any())
-
-
-def outlying_lines(fit: Fit) -> tuple[int, ...]:
-    """The few lines that a plasma with no standing modes fits far worse than all the others.
-
-    Each line's noise is raised to its own residuals in turn, so that a faulty one loses its pull.
-    """
-    held, measured = fit.held.copy(), fit.window.measured
-    held[fit.window.field.modes :][_standing(fit, VISIBLE)] = -3
-    spread = Smoothness().spread(measured.machine, CENTRE_SD)
-    position, scatter = np.zeros_like(fit.peak.position), np.zeros(measured.data.shape[1])
-    for _, part in columns(measured.machine):
-        scatter[part] = 0.2 * np.abs(np.nan_to_num(measured.data[:, part])).max()
-    for _ in range(5):
-        noise = measured.noise.copy()
-        noise[0] = np.hypot(noise[0], scatter)
-        window = replace(fit.window, measured=replace(measured, noise=noise), spread=spread)
-        plain = Fit.climbed(window, held, position)
-        position, scatter = (
-            plain.peak.position,
-            np.sqrt(np.nansum(plain.residuals**2, 0) / window.count),
-        )
-    scores = scatter**2 / measured.variance(np.nan_to_num(measured.data)).mean(axis=0)
-    few = min(_MOST_FAULTS, int(np.count_nonzero(scores)) // 4)
-    # Faults are offsets, steps and spikes. An oscillation about zero is more likely the plasma's.
-    residuals = np.nan_to_num(plain.residuals[: window.count])
-    lasting = np.abs(residuals.mean(axis=0)) > 0.4 * scatter
-    brief = np.abs(residuals).max(axis=0) > 2.5 * scatter
-    outlying = scores > _OUTLYING * np.sort(scores)[-1 - few]
-    return tuple(np.flatnonzero(outlying & (lasting | brief)).tolist())
-
-
-def _standing(fit: Fit, above: float) -> np.ndarray:
-    """Which modes exceed an amplitude and make less than a third of a turn in the window."""
-    window = fit.window
-    amplitude = watch_window(window, fit.circle, fit.z)[:, -window.field.modes :].mean(axis=0)
-    turns = np.abs(window.frequencies(fit.held)) * np.ptp(window.time)
-    return (amplitude > above) & (turns < 1 / 3)
-
-
 def mistaken(
     probes: ProbeFit, span: float, amplitude: np.ndarray, frequency: np.ndarray
 ) -> np.ndarray:
@@ -154,8 +101,3 @@ def poor_fit(data: np.ndarray, predicted: np.ndarray, variance: np.ndarray) -> n
         return total > 1.5 * special.chdtri(np.maximum(count, 1), _FALSE_ALARM)
 
     return excessive(chi_squared, counts) | excessive(chi_squared.sum(), counts.sum())
-
-
-def _white(fit: Fit) -> np.ndarray:
-    predicted = np.asarray(fit.expansion.predicted)
-    return fit.residuals / np.sqrt(fit.window.measured.variance(predicted))

@@ -1,0 +1,70 @@
+"""Find the lines that disagree with the rest."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from retrodict.plasma.learn import Fit
+from retrodict.plasma.lines import columns
+from retrodict.plasma.review import misshapen, poor_fit
+from retrodict.plasma.sampler import watch_window
+from retrodict.plasma.smoothness import CENTRE_SD, Smoothness
+from retrodict.plasma.summary import VISIBLE
+
+_MOST_FAULTS, _OUTLYING = 3, 8  # An outlier has this many times the χ² of the worst other line.
+
+
+def suspects(fit: Fit, floor: np.ndarray) -> tuple[int, ...]:
+    """Lines whose faults would be a simpler story than this fit's."""
+    if _fails(fit, floor):
+        return _outlying_lines(fit)
+    standing = _standing(fit, 2 * VISIBLE).sum()
+    lines = _outlying_lines(fit) if standing else ()
+    return lines if len(lines) <= standing else ()
+
+
+def plain(fit: Fit, floor: np.ndarray) -> bool:
+    """Whether the fit describes its data with no standing mode."""
+    return not (_fails(fit, floor) or _standing(fit, VISIBLE).any())
+
+
+def _fails(fit: Fit, floor: np.ndarray) -> bool:
+    measured, predicted = fit.window.measured, np.asarray(fit.expansion.predicted)
+    poor = poor_fit(measured.data, predicted, measured.variance(predicted))
+    return bool(poor.any()) or misshapen(fit, floor)
+
+
+def _outlying_lines(fit: Fit) -> tuple[int, ...]:
+    """The few lines that a plasma with no standing modes fits far worse than all the others.
+
+    Each line's noise is raised to its own residuals in turn, so that a faulty one loses its pull.
+    """
+    held, measured = fit.held.copy(), fit.window.measured
+    held[fit.window.field.modes :][_standing(fit, VISIBLE)] = -3
+    spread = Smoothness().spread(measured.machine, CENTRE_SD)
+    position, scatter = np.zeros_like(fit.peak.position), np.zeros(measured.data.shape[1])
+    for _, part in columns(measured.machine):
+        scatter[part] = 0.2 * np.abs(np.nan_to_num(measured.data[:, part])).max()
+    for _ in range(5):
+        noise = measured.noise.copy()
+        noise[0] = np.hypot(noise[0], scatter)
+        window = replace(fit.window, measured=replace(measured, noise=noise), spread=spread)
+        robust = Fit.climbed(window, held, position)
+        position = robust.peak.position
+        scatter = np.sqrt(np.nansum(robust.residuals**2, axis=0) / window.count)
+    scores = scatter**2 / measured.variance(np.nan_to_num(measured.data)).mean(axis=0)
+    few = min(_MOST_FAULTS, int(np.count_nonzero(scores)) // 4)
+    # Faults are offsets, steps and spikes. An oscillation about zero is more likely the plasma's.
+    residuals = np.nan_to_num(robust.residuals[: window.count])
+    lasting = np.abs(residuals.mean(axis=0)) > 0.4 * scatter
+    brief = np.abs(residuals).max(axis=0) > 2.5 * scatter
+    outlying = scores > _OUTLYING * np.sort(scores)[-1 - few]
+    return tuple(np.flatnonzero(outlying & (lasting | brief)).tolist())
+
+
+def _standing(fit: Fit, above: float) -> np.ndarray:
+    """Which modes exceed an amplitude and make less than a third of a turn in the window."""
+    window = fit.window
+    amplitude = watch_window(window, fit.circle, fit.z)[:, -window.field.modes :].mean(axis=0)
+    turns = np.abs(window.frequencies(fit.held)) * np.ptp(window.time)
+    return (amplitude > above) & (turns < 1 / 3)
