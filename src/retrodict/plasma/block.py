@@ -85,8 +85,8 @@ class Block:
         return piece | self._mixing(chains, slice(1)) | {"free_form": np.ones(1, bool)}
 
     def _sample(self, target: Target, starts: np.ndarray, patience: int) -> Chains:
-        budget = max(self.ess, 200)
-        goal = Goal(self.ess, max_draws=8 * budget, max_gradients=patience * budget)
+        gradients = patience * max(self.ess, 200)
+        goal = Goal(self.ess, max_draws=gradients // (10 * CHAINS), max_gradients=gradients)
         return run_chains([target], [starts], goal, self.rng)[0]
 
     def _thin(self, draws: np.ndarray) -> np.ndarray:
