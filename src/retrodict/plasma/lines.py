@@ -58,8 +58,7 @@ def line_integrals(field: Field, machine: Machine, rows: Array) -> Array:
 
 def columns(machine: Machine) -> list[tuple[LineInstrument, slice]]:
     """Each line instrument with its columns among the channels."""
-    ends = np.cumsum([0] + [len(lines.names) for lines in machine.line_instruments]).tolist()
-    return list(zip(machine.line_instruments, map(slice, ends, ends[1:]), strict=True))
+    return [(lines, part) for lines, part in machine.spans if isinstance(lines, LineInstrument)]
 
 
 def readings(machine: Machine, level: np.ndarray, integrals: Array) -> Array:

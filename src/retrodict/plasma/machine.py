@@ -5,6 +5,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self, get_args
 
@@ -58,6 +59,12 @@ class Machine(Table):
     def channels(self) -> tuple[str, ...]:
         """The names of the enabled channels, in the order of `instruments`."""
         return tuple(name for instrument in self.instruments for name in instrument.names)
+
+    @property
+    def spans(self) -> list[tuple[Instrument, slice]]:
+        """Each instrument with its place among `channels`."""
+        ends = [0, *accumulate(len(instrument.names) for instrument in self.instruments)]
+        return list(zip(self.instruments, map(slice, ends, ends[1:]), strict=True))
 
     @property
     def field(self) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """The shot file: what each channel read at each time."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from retrodict.errors import InputError
-from retrodict.plasma.instruments import Instrument
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.table import Column, Header, read_header, read_numbers
 from retrodict.plasma.textfile import open_text
@@ -48,7 +47,7 @@ def read_shot(path: str | os.PathLike[str], machine: Machine) -> Shot:
         header, read_ahead = read_header(path, file, ["time", *machine.channels])
         clock, columns = _find_columns(header, machine)
         factors = [_factor(header, clock, lambda unit: conversion(unit, SECONDS))]
-        for instrument, span in _spans(machine):
+        for instrument, span in machine.spans:
             factors += [_factor(header, column, instrument.to_si) for column in columns[span]]
         emission_unit = _emission_unit(header, machine, columns)
         numbers, lines = read_numbers(header, chain(read_ahead, file), [clock, *columns])
@@ -59,7 +58,7 @@ def read_shot(path: str | os.PathLike[str], machine: Machine) -> Shot:
     numbers[np.isinf(numbers)] = np.nan
     time, values = numbers[:, 0].copy(), numbers[:, 1:]
 
-    is_dead = np.concatenate([_dead(values[:, span]) for _, span in _spans(machine)])
+    is_dead = np.concatenate([_dead(values[:, span]) for _, span in machine.spans])
     values[:, is_dead] = np.nan
     if is_dead[: sum(len(instrument.names) for instrument in machine.line_instruments)].all():
         raise InputError(
@@ -70,13 +69,6 @@ def read_shot(path: str | os.PathLike[str], machine: Machine) -> Shot:
     _check_sizes(header, machine, columns, values, lines)
     dead = tuple(name for name, flag in zip(machine.channels, is_dead, strict=True) if flag)
     return Shot(time, values, machine.channels, dead, path.name, emission_unit)
-
-
-def _spans(machine: Machine) -> Iterator[tuple[Instrument, slice]]:
-    """Each instrument with its place among the machine's channels."""
-    start = 0
-    for instrument in machine.instruments:
-        yield instrument, slice(start, start := start + len(instrument.names))
 
 
 def _find_columns(header: Header, machine: Machine) -> tuple[Column, list[Column]]:
@@ -145,7 +137,7 @@ def _dead(values: np.ndarray) -> np.ndarray:
 def _check_sizes(
     header: Header, machine: Machine, columns: list[Column], values: np.ndarray, lines: np.ndarray
 ) -> None:
-    for instrument, span in _spans(machine):
+    for instrument, span in machine.spans:
         for row, index in np.argwhere(np.abs(values[:, span]) > instrument.largest)[:1]:
             cause = (
                 f"{values[:, span][row, index]:.4g} {instrument.unit} is no real reading. If it "
