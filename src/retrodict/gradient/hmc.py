@@ -5,9 +5,9 @@ import numpy as np
 from retrodict.errors import InputError
 from retrodict.gradient.chains import Chains, Goal, run_chains
 from retrodict.gradient.dense import ProblemTarget, parameters
+from retrodict.gradient.methods import HMC
 from retrodict.gradient.search import search
 from retrodict.gradient.target import Target
-from retrodict.methods import HMC
 from retrodict.problem.problem import Problem
 from retrodict.results.result import Result
 

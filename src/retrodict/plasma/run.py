@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from retrodict.errors import InputError
-from retrodict.methods import check_count
+from retrodict.errors import InputError, check_count
 from retrodict.plasma.machine import read_machine
 from retrodict.plasma.shot import read_shot
 from retrodict.runtime.folder import RunFolder, atomic, fingerprint

@@ -1,9 +1,14 @@
-"""The settings of each inference method."""
+"""The settings of each gradient method."""
 
 from dataclasses import dataclass
-from numbers import Integral
+from typing import TYPE_CHECKING
 
-from retrodict.errors import InputError
+from retrodict.errors import check_count
+from retrodict.runtime.job import Job
+
+if TYPE_CHECKING:
+    from retrodict.problem.problem import Problem
+    from retrodict.results.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +34,7 @@ class HMC:
         for name, least in (("chains", 2), ("starts", 1), ("max_draws", 10)):
             check_count(f"HMC({name})", getattr(self, name), least)
 
+    def sample(self, problem: "Problem", ess: float, job: Job) -> "Result":
+        from retrodict.gradient.run import sample
 
-def check_count(name: str, value: object, least: int) -> None:
-    """Refuse a setting that is not a whole number from `least` up."""
-    if not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name}: received {value!r}. Give a whole number, {least} or more.")
+        return sample(problem, self, ess, job)

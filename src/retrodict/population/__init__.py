@@ -1,0 +1,1 @@
+"""Methods that need no gradients. They propose batches of points, and the driver runs them."""
