@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from retrodict.errors import InputError, check_positive
 from retrodict.problem.problem import Problem
+from retrodict.results.peaks import MostProbable
 from retrodict.results.result import Result
 from retrodict.runtime.job import Folder, Job
 
@@ -53,8 +54,7 @@ def sample(
     progress
         Called with each new status of a black-box run.
     """
-    if not isinstance(problem, Problem):
-        raise InputError(f"sample: received a {type(problem).__name__}. Give an rd.Problem.")
+    _check("sample", problem)
     if isinstance(method, type) or not isinstance(method, Method | None):
         raise InputError(
             f"sample(method): received {method!r}. Give one such as rd.HMC() or rd.TMCMC(), with "
@@ -75,7 +75,52 @@ def sample(
     return (method or _default(problem)).sample(problem, ess, job)
 
 
-def _default(problem: Problem) -> Method:
-    from retrodict.gradient.methods import HMC
+def most_probable(
+    problem: Problem,
+    *,
+    seed: int = 0,
+    out: Folder | None = None,
+    workers: object = None,
+    batch: int | None = None,
+    reuse: Folder | list[Folder] | None = None,
+    max_evaluations: float = math.inf,
+    max_time: float = math.inf,
+    progress: Callable[[Any], None] | None = None,
+) -> MostProbable:
+    """Find the posterior's highest peaks. The arguments are those of `sample`."""
+    _check("most_probable", problem)
+    job = Job(
+        caller="most_probable",
+        seed=seed,
+        out=out,
+        workers=workers,
+        batch=batch,
+        reuse=reuse,
+        max_evaluations=max_evaluations,
+        max_time=max_time,
+        progress=progress,
+    )
+    if problem.differentiable:
+        from retrodict.gradient.most_probable import most_probable as find
+    else:
+        from retrodict.population.most_probable import most_probable as find
+    return find(problem, job)
 
-    return HMC()
+
+def _check(caller: str, problem: object) -> None:
+    if not isinstance(problem, Problem):
+        raise InputError(f"{caller}: received a {type(problem).__name__}. Give an rd.Problem.")
+
+
+def _default(problem: Problem) -> Method:
+    if getattr(problem, "discrepancy", None) is not None:
+        from retrodict.population.abc import ABCSubSim
+
+        return ABCSubSim()
+    if problem.differentiable:
+        from retrodict.gradient.methods import HMC
+
+        return HMC()
+    from retrodict.population.emulated import Emulated
+
+    return Emulated()
