@@ -55,6 +55,12 @@ def is_lease(path: Path) -> bool:
     return _NAME.fullmatch(path.name) is not None
 
 
+def is_held(folder: Path) -> bool:
+    """Whether a live process holds the folder."""
+    holders = ((file, _NAME.fullmatch(file.name)) for file in folder.iterdir())
+    return any(_is_live(file, int(h["pid"]), h["host"]) for file, h in holders if h)
+
+
 def _refuse_if_in_use(folder: Path, own: Path | None = None) -> list[Path]:
     """Raise if someone else holds the folder; otherwise return the abandoned leases."""
     abandoned = []
