@@ -72,8 +72,8 @@ def reconstruct(
 
 def _machine_text(path: Path) -> str:
     """The file's text, checked here so that a fault is reported under the file's own name."""
+    from retrodict.files.text import open_text
     from retrodict.plasma.machine import MAX_BYTES, parse_machine
-    from retrodict.plasma.textfile import open_text
 
     with open_text(path, "machine file", MAX_BYTES) as file:
         text = file.read()

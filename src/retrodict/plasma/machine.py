@@ -2,16 +2,15 @@
 
 import math
 import os
-import tomllib
-from collections.abc import Mapping
-from difflib import get_close_matches
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Self
 
-from pydantic import BaseModel, StrictFloat, ValidationError, field_validator, model_validator
+from pydantic import StrictFloat, field_validator, model_validator
 
-from retrodict.errors import InputError
+from retrodict.files.schema import Table, parse_toml, validated
+from retrodict.files.table import name_key
+from retrodict.files.text import open_text
 from retrodict.plasma.instruments import (
     Emission,
     Instrument,
@@ -21,9 +20,7 @@ from retrodict.plasma.instruments import (
     Magnetics,
     ShineThrough,
 )
-from retrodict.plasma.instruments.base import Table, name_key
 from retrodict.plasma.settings import PriorSettings
-from retrodict.plasma.textfile import open_text
 
 MAX_CHANNELS = 2000
 MAX_BYTES = 2_000_000
@@ -164,65 +161,4 @@ def read_machine(path: str | os.PathLike[str]) -> Machine:
 
 def parse_machine(text: str, source: str = "machine.toml") -> Machine:
     """Check the text of a machine file. `source` names it in the message of an InputError."""
-    try:
-        document = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{source}: not valid TOML: {error}. Correct the syntax there.") from None
-    try:
-        return Machine.model_validate(document)
-    except ValidationError as error:
-        # A misspelt key is also reported as a missing one; the misspelling is the cause.
-        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        place = _place(fault["loc"], document)
-        raise InputError(f"{source}{place}: {_explain(fault).rstrip('.')}.") from None
-
-
-def _place(location: tuple[int | str, ...], document: dict[str, Any]) -> str:
-    """A validation error's location in the file's own words, with channels by name."""
-    words = []
-    node: Any = document
-    for step in location:
-        if isinstance(step, int) and isinstance(node, list):
-            node = node[step] if step < len(node) else None
-            name = node.get("name") if isinstance(node, dict) else None
-            words.append(repr(name) if name else f"entry {step + 1}")
-        elif isinstance(step, str) and isinstance(node, dict):
-            is_table = node is document and isinstance(node.get(step), dict)
-            words.append(f"[{step}]" if is_table else step)
-            node = node.get(step)
-    return ", " + " ".join(words) if words else ""
-
-
-def _explain(fault: Mapping[str, Any]) -> str:
-    match fault["type"]:
-        case "extra_forbidden":
-            *parents, key = fault["loc"]
-            valid = _valid_keys(parents)
-            near = get_close_matches(key.lower(), valid, n=1)
-            guess = f"Did you mean {near[0]!r}? " if near else ""
-            return f"unknown key. {guess}The valid keys here are {', '.join(valid)}"
-        case "missing":
-            return "this key is required. Add it"
-        case "value_error":
-            return str(fault["ctx"]["error"])
-        case "model_type":
-            expected = "It should be a table of keys and values"
-        case "tuple_type":
-            expected = "It should be a list, in square brackets"
-        case _:
-            expected = fault["msg"].replace("Input", "It", 1)
-    return f"got {fault['input']!r:.60}. {expected}"
-
-
-def _valid_keys(location: list[int | str]) -> list[str]:
-    table: type[BaseModel] = Machine
-    for step in location:
-        if isinstance(step, str) and step in table.model_fields:
-            (table, *_) = _tables_in(table.model_fields[step].annotation)
-    return list(table.model_fields)
-
-
-def _tables_in(annotation: Any) -> list[type[BaseModel]]:
-    if inner := get_args(annotation):
-        return [table for argument in inner for table in _tables_in(argument)]
-    return [annotation] if hasattr(annotation, "model_fields") else []
+    return validated(Machine, parse_toml(text, source), source)

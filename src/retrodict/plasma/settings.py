@@ -2,18 +2,18 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from retrodict.files.schema import Table
 
 Positive = Annotated[float, Field(gt=0, strict=True)]
 
 
-class PriorSettings(BaseModel):
+class PriorSettings(Table):
     """What is believed of the plasma before the measurements. Units are SI.
 
     A setting left as None follows the vessel or is learnt from the shot.
     """
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     form: Literal["auto", "modes", "free"] = "auto"
     """A profile with modes, a free-form field, or the latter only where the former fails."""

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from retrodict.errors import InputError
+from retrodict.files.table import Column, Header, read_header, read_numbers
+from retrodict.files.text import open_text
 from retrodict.plasma.machine import Machine
-from retrodict.plasma.table import Column, Header, read_header, read_numbers
-from retrodict.plasma.textfile import open_text
 from retrodict.plasma.units import SECONDS, conversion
 
 MAX_BYTES = 1_000_000_000

@@ -6,27 +6,10 @@ from collections.abc import Sequence
 from typing import Annotated, ClassVar, Self
 
 import numpy as np
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    StrictBool,
-    StringConstraints,
-    model_validator,
-)
+from pydantic import BeforeValidator, StrictBool, StringConstraints, model_validator
 
+from retrodict.files.schema import Table
 from retrodict.plasma.units import conversion
-
-
-def name_key(name: str) -> str:
-    """The form in which names are compared: without letter case or spaces."""
-    return "".join(name.split()).casefold()
-
-
-class Table(BaseModel):
-    """A table of the machine file: immutable, hashable and closed to unknown keys."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Channel(Table):

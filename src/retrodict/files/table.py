@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from retrodict.errors import InputError
-from retrodict.plasma.instruments.base import name_key
+from retrodict.files.schema import suggestion
 
 HEADER_WITHIN = 1000  # lines
 _BLOCK_CELLS = 100_000
@@ -25,6 +25,11 @@ _HEADING = re.compile(r"(.*)(?:\[([^\[\]]*)\]|\(([^()]*)\))", re.DOTALL)
 _COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # A spreadsheet's #DIV/0! is a cell.
 # A comma that cannot be a thousands separator.
 _DECIMAL_COMMA = re.compile(r",(?![0-9]{3}$)|^-?(0|[0-9]{4,}),", re.MULTILINE)
+
+
+def name_key(name: str) -> str:
+    """The form in which names are compared: without letter case or spaces."""
+    return "".join(name.split()).casefold()
 
 
 class Column(NamedTuple):
@@ -69,39 +74,81 @@ class Header:
 def read_header(path: Path, file: Iterator[str], names: Sequence[str]) -> tuple[Header, list[str]]:
     """Find the row that holds most of `names`. Also returns the lines read beyond it."""
     keys = set(map(name_key, names))
-    lines: list[str] = []
-    best, most = None, 0
-    for line in islice(file, HEADER_WITHIN):
-        lines.append(line)
-        for separator in filter(line.__contains__, _SEPARATORS):
-            columns = _columns(line, separator, keys)
-            if (count := len(keys & {column.name for column in columns})) > most:
-                best, most = Header(path, len(lines), separator, columns), count
-        if most == len(keys):
+    lines = list(islice(file, HEADER_WITHIN))
+    best, highest = None, (0, False)
+    for header in _candidates(path, lines, keys):
+        if not (found := [column for column in header.columns if column.name in keys]):
+            continue
+        # A title or a comment may hold a name too, but has no numbers under it.
+        rank = len({column.name for column in found}), _heads_numbers(header, found, lines)
+        if rank > highest and (rank[1] or header.separator != " "):
+            best, highest = header, rank
+        if highest == (len(keys), True):
             break
     if best is None:
         cause = "no row of headings was found" if "".join(lines).strip() else "the file is empty"
+        seen = [c.heading for header in _candidates(path, lines[:20], keys) for c in header.columns]
         raise InputError(
             f"{path}: {cause}. One of the first {HEADER_WITHIN} lines should name the columns "
-            f"({_some(names)}), separated by commas, semicolons or tabs."
+            f"({_some(names)}), separated by commas, semicolons or tabs. "
+            f"{suggestion(names[0], seen)}".strip()
         )
     return best, lines[best.line :]
+
+
+def numbered_header(path: Path, lines: Sequence[str]) -> tuple[Header, Sequence[str]]:
+    """Columns named 1, 2 and so on, and the lines from the first that holds a number."""
+    for skipped, line in enumerate(lines):
+        separator = next((mark for mark in ";\t|," if mark in line), " ")
+        cells = _split(line, separator)
+        if cells and not is_comment(line) and any(c and number(c) is not None for c in cells):
+            columns = (Column(k, str(k + 1), str(k + 1), "") for k in range(len(cells)))
+            return Header(path, skipped, separator, tuple(columns)), lines[skipped:]
+    raise InputError(f"{path}: holds no row of numbers. Check that it is the right file.")
+
+
+def is_comment(line: str) -> bool:
+    return _COMMENT.match(line) is not None
+
+
+def _candidates(path: Path, lines: list[str], keys: set[str]) -> Iterator[Header]:
+    for count, line in enumerate(lines, 1):
+        # A lone column has no separator, and its commas are decimal.
+        separators = [mark for mark in _SEPARATORS if mark in line] or [";", " "]
+        for separator in separators:
+            yield Header(path, count, separator, _columns(line, separator, keys))
+
+
+def _heads_numbers(header: Header, columns: list[Column], lines: list[str]) -> bool:
+    below = (
+        _split(line, header.separator) for line in lines[header.line :] if not is_comment(line)
+    )
+    cells = next(filter(None, below), [])
+    under = [cells[column.position] for column in columns if column.position < len(cells)]
+    return bool(under) and len(cells) <= len(header.columns) and None not in map(number, under)
 
 
 def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
 
 
-def _columns(line: str, separator: str, keys: set[str]) -> tuple[Column, ...]:
+def _split(line: str, separator: str) -> list[str]:
+    """A line's cells, without the empty ones at its end."""
     try:
         (cells,) = csv.reader([line], delimiter=separator, skipinitialspace=True)
     except csv.Error:
-        return ()
+        return []
     while cells and not cells[-1].strip():
         cells.pop()
+    return [cell.strip() for cell in cells]
+
+
+def _columns(line: str, separator: str, keys: set[str]) -> tuple[Column, ...]:
+    if separator == " ":  # Neither a comment's mark nor a unit is a column.
+        line = re.sub(r" +(?=[\[(])", "", line.lstrip("# "))
     columns = []
-    for position, cell in enumerate(cells):
-        heading = cell.strip() if name_key(cell) in keys else cell.strip().lstrip("# ")
+    for position, cell in enumerate(_split(line, separator)):
+        heading = cell if name_key(cell) in keys else cell.lstrip("# ")
         name, unit = heading, ""
         if name_key(heading) not in keys and (match := _HEADING.fullmatch(heading)):
             name, unit = match[1], match[2] or match[3] or ""
@@ -112,7 +159,7 @@ def _columns(line: str, separator: str, keys: set[str]) -> tuple[Column, ...]:
 def read_numbers(
     header: Header, lines: Iterable[str], columns: Sequence[Column]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Two or more `columns` of the lines below the header, and the line that each row came from.
+    """The `columns` of the lines below the header, and the line that each row came from.
 
     Missing cells are NaN. The text is parsed in blocks, so memory follows the numbers alone.
     """
@@ -156,12 +203,12 @@ def _rows(header: Header, lines: Iterable[str], columns: Sequence[Column]) -> It
         nonlocal ended
         for line in lines:
             ended = line.endswith("\n")
-            yield "" if _COMMENT.match(line) else line
+            yield "" if is_comment(line) else line
 
     reader = csv.reader(
         uncommented(), delimiter=header.separator, skipinitialspace=True, strict=True
     )
-    pick, width = itemgetter(*(column.position for column in columns)), len(header.columns)
+    positions, width = [column.position for column in columns], len(header.columns)
     last = next((column for column in columns if column.position == width - 1), None)
     above: deque[str] = deque(maxlen=100)
     line = header.line
@@ -179,7 +226,7 @@ def _rows(header: Header, lines: Iterable[str], columns: Sequence[Column]) -> It
                 )
                 raise header.error(cause, line, last)
             above.append(row[width - 1])
-            yield line, list(map(str.strip, pick(row)))
+            yield line, [row[position].strip() for position in positions]
     except csv.Error as error:
         cause = f"the row cannot be split into cells ({error}). Check its quotation marks"
         raise header.error(cause, line + 1) from None
@@ -195,17 +242,17 @@ def _ragged(count: int, width: int) -> str:
 def _looks_cut(cell: str, above: Iterable[str]) -> bool:
     """Whether a file's final cell has lost digits or an exponent, judging by those above it."""
     sizes = {
-        _plain(text.strip()).lstrip("-"): abs(number)
+        _plain(text.strip()).lstrip("-"): abs(value)
         for text in above
-        if (number := _number(text.strip())) is not None and math.isfinite(number)
+        if (value := number(text.strip())) is not None and math.isfinite(value)
     }
-    number, digits = _number(cell.strip()), _plain(cell.strip()).lstrip("-")
-    if not sizes or number is None or not math.isfinite(number):
+    value, digits = number(cell.strip()), _plain(cell.strip()).lstrip("-")
+    if not sizes or value is None or not math.isfinite(value):
         return False
     return (
         len(digits) < min(map(len, sizes))
         or len(digits.partition("e")[2]) < min(len(text.partition("e")[2]) for text in sizes)
-        or abs(number) > 100 * max(sizes.values()) > 0
+        or abs(value) > 100 * max(sizes.values()) > 0
     )
 
 
@@ -221,7 +268,7 @@ def _parse(header: Header, block: list[_Row], columns: Sequence[Column], text: s
         numbers = np.fromiter(map(float, map(_MISSING.get, cells, cells)), dtype=float)
         return numbers.reshape(len(block), len(columns))
     except ValueError:
-        line, column, cell = next(at for at in _cells(block, columns) if _number(at[2]) is None)
+        line, column, cell = next(at for at in _cells(block, columns) if number(at[2]) is None)
         cause = (
             f"{cell!r:.40} is not a number. Write a plain number, leave the cell empty if the "
             "sample is missing, or delete the row if it is not data"
@@ -229,7 +276,8 @@ def _parse(header: Header, block: list[_Row], columns: Sequence[Column], text: s
         raise header.error(cause, line, column) from None
 
 
-def _number(cell: str) -> float | None:
+def number(cell: str) -> float | None:
+    """A cell's value: NaN if it is missing, and None if it is not a number."""
     try:
         return float(_MISSING.get(_plain(cell), _plain(cell)))
     except ValueError:
