@@ -1,0 +1,116 @@
+"""The rule and the kernel that carry a population from a base density to the posterior."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import optimize
+
+from retrodict.population.mixture import Mixture, log_normal
+from retrodict.population.points import Evaluate, Points
+from retrodict.population.staged import LogFactor, Stage, metropolis
+from retrodict.population.weights import effective_size
+
+
+@dataclass(frozen=True)
+class Tempering:
+    """Raise the score's exponent to 1, in steps whose weights have a set c.o.v., `variation`."""
+
+    variation: float = 1.0
+
+    def next_level(self, stage: Stage) -> float | None:
+        scores = stage.points.score[np.isfinite(stage.points.score)]
+        if stage.level == 1 or not len(scores):
+            return None
+        scores = scores - scores.max()
+
+        def surplus(log_step: float) -> float:
+            wanted = len(scores) / (1 + self.variation**2)
+            return effective_size(np.exp(log_step) * scores) - wanted
+
+        largest = np.log1p(-stage.level)
+        if surplus(largest) >= 0:
+            return 1.0
+        smallest = np.log(1e-3 * self.variation) - np.log(-scores.min())
+        return stage.level + float(np.exp(optimize.brentq(surplus, smallest, largest, xtol=0.01)))
+
+    def log_factor(self, points: Points, level: float) -> np.ndarray:
+        return level * points.score if level else np.zeros(len(points))
+
+
+@dataclass
+class MixtureKernel:
+    """Metropolis–Hastings moves from a fitted mixture, until the chains forget their starts.
+
+    Some moves are independent draws, which cross between modes, and the rest are local steps.
+    Each half of the population moves by a mixture fitted to the other half, since a proposal
+    fitted to a chain's own start would bias it.
+
+    Parameters
+    ----------
+    memory
+        The correlation with the starts at which the chains stop.
+    sweeps
+        The most moves of each chain in a stage.
+    """
+
+    evaluate: Evaluate
+    rng: np.random.Generator
+    memory: float = 0.2
+    sweeps: int = 60
+    components: int = 8
+    log_base: Callable[[np.ndarray], np.ndarray] = log_normal
+    step: float = 1.0
+    leaps: float = 0.9
+    correlation: float = field(default=0.0, init=False)
+    proposals: list[Points] = field(default_factory=list, init=False)
+
+    def __call__(
+        self, points: Points, weights: np.ndarray, parents: np.ndarray, log_factor: LogFactor
+    ) -> list[Points]:
+        # Siblings are neighbours, so a cut at the median weight keeps families on one side.
+        second = np.cumsum(weights) - weights / 2 > 0.5
+        mixtures = [
+            Mixture.fit(points.z, weights * half + 1e-9 * weights, self.components, self.rng)
+            for half in (second, ~second)
+        ]
+        start = current = points[parents]
+        self.proposals = []
+        for _ in range(self.sweeps):
+            current = self._sweep(current, mixtures, second[parents], log_factor)
+            self.correlation = _correlation(start, current)
+            if self.correlation < self.memory:
+                break
+        return [current]
+
+    def _sweep(
+        self, current: Points, mixtures: list[Mixture], side: np.ndarray, log_factor: LogFactor
+    ) -> Points:
+        leap = self.rng.random(len(current)) < self.leaps
+        z, log_ratio = current.z.copy(), np.zeros(len(current))
+        for mixture, own in zip(mixtures, (~side, side), strict=True):
+            z[own & leap] = mixture.draw(int((own & leap).sum()), self.rng)
+            z[own & ~leap] = mixture.nudge(z[own & ~leap], self.step, self.rng)
+            log_ratio[own] = mixture.log_density(current.z[own]) - mixture.log_density(z[own])
+        proposed = self.evaluate(z)
+        self.proposals.append(Points(z, proposed.score, proposed.failed))
+        log_ratio += self.log_base(z) - self.log_base(current.z)
+        log_ratio += log_factor(proposed) - log_factor(current)
+        current, accepted = metropolis(current, proposed, log_ratio, self.rng)
+
+        leaping, stepping = ((accepted[kind].sum() + 0.3) / (kind.sum() + 1) for kind in (leap, ~leap))
+        self.leaps = float(np.clip(4 * leaping, 0.2, 0.9))
+        self.step = min(1.0, self.step * np.exp(2 * (stepping - 0.3)))
+        return current
+
+
+def _correlation(start: Points, end: Points) -> float:
+    """The largest correlation of a coordinate or the score with its start, less sampling noise."""
+    before, after = (np.column_stack([points.z, points.score]) for points in (start, end))
+    before, after = before - before.mean(axis=0), after - after.mean(axis=0)
+    scale = np.sqrt(np.square(before).sum(axis=0) * np.square(after).sum(axis=0))
+    # A flat score has nothing to forget, but chains that all began at one point have everything.
+    varies = np.ptp(start.score) > 0 or np.ptp(start.z, axis=0).any()
+    correlations = (before * after).sum(axis=0) / np.where(scale > 0, scale, np.inf)
+    noise = np.sqrt(np.log(len(scale)) / len(start))
+    return float(correlations.max() - noise) if varies else 1.0
