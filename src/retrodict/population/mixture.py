@@ -67,7 +67,9 @@ class Mixture:
         spread = self._dof + distances[component, np.arange(len(z))]
         scale = np.sqrt(spread / rng.chisquare(self._dof + z.shape[1], len(z)))
         means = self.means[component]
-        return means + np.sqrt(1 - step**2) * (z - means) + self._noise(component, step * scale, rng)
+        return (
+            means + np.sqrt(1 - step**2) * (z - means) + self._noise(component, step * scale, rng)
+        )
 
     @property
     def _dof(self) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -38,6 +39,13 @@ class Tempering:
         return level * points.score if level else np.zeros(len(points))
 
 
+class Overlap(NamedTuple):
+    """Points as the target and the proposal see them."""
+
+    log_target: np.ndarray
+    log_proposal: np.ndarray
+
+
 @dataclass
 class MixtureKernel:
     """Metropolis–Hastings moves from a fitted mixture, until the chains forget their starts.
@@ -52,6 +60,9 @@ class MixtureKernel:
         The correlation with the starts at which the chains stop.
     sweeps
         The most moves of each chain in a stage.
+
+    After a stage, `correlation` is what the chains still remember, `drawn` describes all the
+    independent draws, `lost` says which of them failed, and `ended` describes the chains' ends.
     """
 
     evaluate: Evaluate
@@ -63,7 +74,9 @@ class MixtureKernel:
     step: float = 1.0
     leaps: float = 0.9
     correlation: float = field(default=0.0, init=False)
-    proposals: list[Points] = field(default_factory=list, init=False)
+    drawn: Overlap = field(init=False)
+    lost: np.ndarray = field(init=False)
+    ended: Overlap = field(init=False)
 
     def __call__(
         self, points: Points, weights: np.ndarray, parents: np.ndarray, log_factor: LogFactor
@@ -75,7 +88,7 @@ class MixtureKernel:
             for half in (second, ~second)
         ]
         start = current = points[parents]
-        self.proposals = []
+        self.drawn, self.lost = Overlap(np.empty(0), np.empty(0)), np.empty(0, bool)
         for _ in range(self.sweeps):
             current = self._sweep(current, mixtures, second[parents], log_factor)
             self.correlation = _correlation(start, current)
@@ -87,18 +100,26 @@ class MixtureKernel:
         self, current: Points, mixtures: list[Mixture], side: np.ndarray, log_factor: LogFactor
     ) -> Points:
         leap = self.rng.random(len(current)) < self.leaps
-        z, log_ratio = current.z.copy(), np.zeros(len(current))
+        z, log_proposal = current.z.copy(), np.zeros((2, len(current)))
         for mixture, own in zip(mixtures, (~side, side), strict=True):
             z[own & leap] = mixture.draw(int((own & leap).sum()), self.rng)
             z[own & ~leap] = mixture.nudge(z[own & ~leap], self.step, self.rng)
-            log_ratio[own] = mixture.log_density(current.z[own]) - mixture.log_density(z[own])
+            log_proposal[:, own] = mixture.log_density(current.z[own]), mixture.log_density(z[own])
         proposed = self.evaluate(z)
-        self.proposals.append(Points(z, proposed.score, proposed.failed))
-        log_ratio += self.log_base(z) - self.log_base(current.z)
-        log_ratio += log_factor(proposed) - log_factor(current)
-        current, accepted = metropolis(current, proposed, log_ratio, self.rng)
+        log_target = [self.log_base(p.z) + log_factor(p) for p in (current, proposed)]
+        old, new = np.stack([log_target, log_proposal], axis=1)
+        current, accepted = metropolis(
+            current, proposed, new[0] - new[1] - old[0] + old[1], self.rng
+        )
 
-        leaping, stepping = ((accepted[kind].sum() + 0.3) / (kind.sum() + 1) for kind in (leap, ~leap))
+        self.drawn = Overlap(*np.hstack([self.drawn, new[:, leap]]))
+        self.ended = Overlap(*np.where(accepted, new, old))
+        if proposed.failed is not None:
+            self.lost = np.append(self.lost, proposed.failed[leap])
+
+        leaping, stepping = (
+            (accepted[kind].sum() + 0.3) / (kind.sum() + 1) for kind in (leap, ~leap)
+        )
         self.leaps = float(np.clip(4 * leaping, 0.2, 0.9))
         self.step = min(1.0, self.step * np.exp(2 * (stepping - 0.3)))
         return current

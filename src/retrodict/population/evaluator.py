@@ -1,0 +1,70 @@
+"""A problem's likelihood at batches of latent points, through the driver."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from retrodict.population.points import Points
+from retrodict.population.scatter import Scatter, scatter_share
+from retrodict.problem.problem import Problem
+from retrodict.runtime.driver import Driver
+from retrodict.runtime.folder import fingerprint
+from retrodict.runtime.job import Job
+
+_REPEATED = 32  # Points that are run again, to compare a reported variance with the real scatter.
+
+
+class Evaluator:
+    """Called with z (n, dimension), it returns `Points` whose score is the log-likelihood.
+
+    For a noisy simulator, the likelihood is an unbiased estimate from one run a point.
+    """
+
+    def __init__(self, problem: Problem, driver: Driver, seed: int) -> None:
+        self.problem, self.driver = problem, driver
+        self.cost = len(problem.requests(np.zeros((1, problem.dimension))))  # Runs a point.
+        self._seeds = np.random.default_rng([seed, 1])
+        self._share: float | None = None if problem.stochastic else 0.0
+
+    def __call__(self, z: np.ndarray) -> Points:
+        return self.repeated(z, 1).points()
+
+    def repeated(self, z: np.ndarray, repeats: int) -> Scatter:
+        """Several runs at each point, with different seeds."""
+        values, variances, failed = self._run(np.repeat(z, repeats, axis=0))
+        if variances is not None and self._share is None and not failed.all():
+            again = np.flatnonzero(~failed)[:_REPEATED]
+            other = self._run(z[again // repeats])[0]
+            self._share = scatter_share(values[again] - other, variances[again])
+        shape = len(z), repeats, -1
+        reported = None if variances is None else variances.reshape(shape).mean(axis=1)
+        lost = failed.reshape(shape).any(axis=(1, 2))
+        return Scatter(self.problem, z, values.reshape(shape), lost, reported, self._share or 0.0)
+
+    def affordable(self, points: int, repeats: int = 1) -> int:
+        """As many of `points` as `max_evaluations` allows, and at least one."""
+        return int(max(1, min(points, self.driver.allowance / (self.cost * repeats))))
+
+    def _run(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+        # Floats are drawn one by one, so that seeds do not depend on where batches end.
+        seeds = (self._seeds.random(len(z)) * 2**52).astype(np.int64)
+        outputs = self.problem.collect(self.driver.evaluate(*self.problem.requests(z, seeds)))
+        return outputs.values, outputs.variances, np.isin(np.arange(len(z)), [*outputs.failures])
+
+
+@contextmanager
+def evaluating(
+    problem: Problem, job: Job, *, kind: str, settings: dict[str, Any], **aims: Any
+) -> Iterator[Evaluator]:
+    """Open the run. Its folder resumes only for the same `settings`; the `aims` may change."""
+    with Driver(
+        problem.function,
+        job,
+        kind=kind,
+        identity=fingerprint(problem.identity(), settings),
+        settings=settings | aims,
+        allow_nan=True,
+    ) as driver:
+        yield Evaluator(problem, driver, job.seed)
