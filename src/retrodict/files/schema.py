@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from retrodict.errors import InputError
 
+UNGROUPED = ""  # The name under which a lone entry joins a table of groups.
+
 
 class UnknownKey(ValueError):
     def __init__(self, key: str, valid: Collection[str]) -> None:
@@ -73,7 +75,7 @@ def _place(location: list[int | str], document: dict[str, Any]) -> str:
             node = node[step] if step < len(node) else None
             name = node.get("name") if isinstance(node, dict) else None
             words.append(repr(name) if name else f"entry {step + 1}")
-        elif isinstance(step, str) and isinstance(node, dict):
+        elif isinstance(step, str) and step != UNGROUPED and isinstance(node, dict):
             is_table = node is document and isinstance(node.get(step), dict)
             words.append(f"[{step}]" if is_table else step)
             node = node.get(step)

@@ -32,7 +32,8 @@ Selection: TypeAlias = str | int | tuple[str | int, ...] | None
 class Source(Table):
     """A table's `column`, a JSON `key`, a `pattern`'s matches, or else all of a file's numbers.
 
-    A list of columns or keys gives a dict of groups. A bare string stands for the file.
+    A list of columns or keys gives a dict of groups, and a lone number has no axis. A bare string
+    stands for the file.
     """
 
     file: Path | None = None
@@ -79,6 +80,10 @@ def is_groups(given: Any) -> bool:
     return isinstance(given, dict) and bool(given) and all(type(v) is dict for v in given.values())
 
 
+def _lone(values: np.ndarray) -> np.ndarray:
+    return values.reshape(()) if values.shape == (1,) else values
+
+
 def _listed(selection: Selection) -> tuple[Any, ...]:
     return selection if isinstance(selection, tuple) else (selection,)
 
@@ -99,7 +104,7 @@ def _columns(text: str, path: Path, wanted: tuple[str | int, ...]) -> list[np.nd
     values, _ = read_numbers(header, chain(lines, file), columns)
     if not len(values):
         raise header.error("no rows follow the header. Check that the file is whole", header.line)
-    return list(values.T)
+    return list(map(_lone, values.T))
 
 
 def _find(header: Header, name: str, names: list[str]) -> Column:
@@ -126,7 +131,7 @@ def _all_numbers(text: str, path: Path) -> np.ndarray:
             values.append(value)
     if not values:
         raise InputError(f"{path}: holds no numbers.")
-    return np.array(values[0] if len(values) == 1 else values)
+    return _lone(np.array(values))
 
 
 def _from_json(text: str, path: Path, selection: Selection) -> Numbers:
@@ -158,7 +163,7 @@ def _descend(node: Any, key: str, place: str) -> Any:
 
 def _json_array(node: Any, place: str) -> np.ndarray:
     try:
-        return np.array(node, dtype=float)
+        return _lone(np.array(node, dtype=float))
     except (TypeError, ValueError):
         raise InputError(
             f"{place}: got {node!r:.60}. It should be a number or an array of numbers."
