@@ -46,7 +46,7 @@ def test_layout_and_table(result):
     assert result.converged and result.log_evidence is None
     table = result.diagnostics
     assert list(table.index[:3]) == ["level", "field[0, 0]", "field[0, 1]"]
-    assert list(table) == ["mean", "sd", "5%", "50%", "95%", "mcse", "ess", "rhat"]
+    assert list(table) == ["mean", "sd", "5%", "50%", "95%", "mcse", "ess", "tail_ess", "rhat"]
     assert np.all(np.abs(table["mean"]) < 4 * table["mcse"])
     assert np.all(np.abs(table["sd"] - 1) < 4 / np.sqrt(2000))
     assert result.summary().startswith("Converged.")

@@ -1,13 +1,66 @@
-"""Evidence of what a function computes, in a form that can be fingerprinted."""
+"""Evidence of what a problem computes, in a form that can be fingerprinted."""
 
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from retrodict.errors import InputError
+from retrodict.problem.groups import grouped
+from retrodict.problem.noise import plain
+from retrodict.runtime.folder import fingerprint
+
+if TYPE_CHECKING:
+    from retrodict.problem.problem import Problem
+
 _MANTISSA_BITS = 32
+
+
+def identity(problem: "Problem") -> str:
+    return fingerprint(
+        problem.prior.names,
+        probe(lambda z: list(problem.parameters(z).values()), problem.dimension),
+        list(grouped(problem.data).items()),
+        plain(problem.observations.arguments),
+        [(trial.name, trial.conditions) for trial in problem.trials],
+        sorted(problem.withheld),
+        getattr(problem.discrepancy, "__qualname__", str(type(problem.discrepancy))),
+    )
+
+
+def fingerprint_of(problem: "Problem") -> str:
+    def outputs(z: Any) -> list[Any]:
+        parameters = problem.parameters(z)
+        return [*parameters.values(), *problem.answers(parameters)]
+
+    return fingerprint(
+        problem.prior.names,
+        problem.data,
+        plain(problem.noise.arguments if problem.noise else problem.observations.arguments or None),
+        probe(outputs, problem.dimension),
+        program(outputs, problem.dimension) if problem.differentiable else None,
+        *([] if problem.has_prior else ["no prior"]),
+    )
+
+
+def check_traceable(problem: "Problem") -> None:
+    import jax
+
+    if problem.stochastic:
+        raise InputError(
+            "Problem: the function is marked both differentiable and stochastic, and gradient "
+            "methods need the same answer at every call. Leave out one of the marks."
+        )
+    try:
+        jax.eval_shape(lambda z: problem.log_density(z), np.zeros(problem.dimension))
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise InputError(
+            "Problem: the function must be differentiable, but JAX cannot trace it or the "
+            f"prior ({str(error).splitlines()[0]}). Use jax.numpy in place of numpy and math, "
+            "and jnp.where in place of `if`."
+        ) from error
 
 
 def probe(fn: Callable[[np.ndarray], list[Any]], dimension: int) -> list[list[np.ndarray]]:

@@ -4,6 +4,8 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from retrodict.errors import InputError
 from retrodict.problem.arrays import Array, Data, check_name, namespace, real_array
 
@@ -54,3 +56,13 @@ def _structure(groups: Mapping[Any, Array]) -> str:
 
 def label(group: str | None) -> str:
     return "" if group is None else f"[{group!r}]"
+
+
+def describe_datum(data: Data, position: int) -> str:
+    """The datum at a position of the flat data, as data['group'][index]."""
+    for name, values in grouped(data).items():
+        if position < values.size:
+            index = [int(i) for i in np.unravel_index(position, values.shape)]
+            return f"data{label(name)}{index or ''}"
+        position -= values.size
+    raise IndexError(position)

@@ -1,4 +1,7 @@
-"""The noise distribution of one array of data: its density, information and random draws."""
+"""The noise distribution of one array of data: its density, information and random draws.
+
+Means and data are flat, (m,). In NumPy, means and parameters may have a leading batch axis.
+"""
 
 import math
 from collections.abc import Mapping
@@ -7,85 +10,43 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from retrodict.errors import InputError
-from retrodict.problem.arrays import (
-    Array,
-    covariance_matrix,
-    namespace,
-    require,
-    require_broadcast,
-    scipy_module,
-)
-from retrodict.problem.noise import TERMS, variance
+from retrodict.problem.arrays import Array, namespace, require, scipy_module
+from retrodict.problem.noise import TERMS, Parameters, check_term, variance
 
-Parameters = Mapping[str, Array]
+_LEAST_SHARE = 0.01  # Of the noise's variance, left after a negative `extra`.
 
 
 class Independent:
     """Normal or Student-t noise, independent from datum to datum.
 
     `arguments` are those of `Noise` for this array, `typical` holds each parameter's prior median,
-    and `label` follows an argument's name in messages.
+    and `label` follows an argument's name in messages. In every method, `extra` is a variance that
+    joins the noise's own.
     """
 
     def __init__(
         self, arguments: Mapping[str, Any], data: np.ndarray, typical: Parameters, label: str
     ) -> None:
-        self._dof: float | None = arguments.get("dof")
-        self._terms = {key: arguments[key] for key in TERMS if key in arguments}
-        self.names = {term for term in self._terms.values() if isinstance(term, str)}
-        self._varies = bool(self.names) or any(
-            np.any(self._terms.get(key, 0) > 0) for key in ("proportional", "relative")
+        self.shape = data.shape
+        self.dof: float | None = arguments.get("dof")
+        terms = {key: arguments[key] for key in TERMS if key in arguments}
+        for key, term in terms.items():
+            check_term(f"Noise({key}{label})", term, data, typical)
+        self.names = {term for term in terms.values() if isinstance(term, str)}
+        self._shapes = {name: np.shape(typical[name]) for name in self.names}
+        self._terms = {
+            key: term if isinstance(term, str) else self._flat(term, term.shape)
+            for key, term in terms.items()
+        }
+        self._follows_mean = any(
+            isinstance(terms[key], str) or np.any(terms[key] > 0)
+            for key in terms.keys() & {"proportional", "relative"}
         )
-        for key, term in self._terms.items():
-            _check_term(f"Noise({key}{label})", term, data, typical)
-        self._check_positive(f"Noise{label}", data, typical)
+        self._varies = bool(self.names) or self._follows_mean
 
-    def log_likelihood(self, mean: Array, data: Array, parameters: Parameters) -> Array:
-        observed, residual, spread = self._compare(mean, data, parameters)
-        xp = namespace(residual, spread)
-        each = _log_kernel(residual**2 / spread, 1, self._dof) - xp.log(spread) / 2
-        return xp.where(observed, each, 0.0).sum()
-
-    def information(
-        self, mean: Array, data: Array, parameters: Parameters
-    ) -> tuple[Array, Array | None]:
-        """Vectors whose Jacobians give the Fisher information in the mean and in the scale."""
-        import jax
-
-        _, residual, spread = self._compare(mean, data, parameters)
-        dof = self._dof
-        in_mean, in_scale = (1, 1) if dof is None else ((dof + 1) / (dof + 3), dof / (dof + 3))
-        whitened = math.sqrt(in_mean) * residual / jax.lax.stop_gradient(spread) ** 0.5
-        scale = math.sqrt(in_scale / 2) * jax.numpy.log(spread) if self._varies else None
-        return whitened, scale
-
-    def draw(self, mean: np.ndarray, parameters: Parameters, rng: np.random.Generator) -> Array:
-        """Noise to add to `mean`."""
-        sd = np.sqrt(variance(mean, *self._levels(parameters)))
-        if self._dof is None:
-            return sd * rng.standard_normal(mean.shape)
-        return sd * rng.standard_t(self._dof, mean.shape)
-
-    def _levels(self, parameters: Parameters) -> list[Array]:
-        terms = (self._terms.get(key, 0.0) for key in TERMS)
-        return [parameters[term] if isinstance(term, str) else term for term in terms]
-
-    def _compare(self, mean: Array, data: Array, parameters: Parameters) -> tuple[Array, ...]:
-        """Flat mask of observed data, residuals and variances; missing data get 0 and 1."""
-
-        def masked(value: Array, fill: float) -> Array:
-            return namespace(value, observed).where(observed, value, fill)
-
-        # Inputs are masked as well as outputs, or a NaN would come back through the gradient.
-        observed = ~namespace(data).isnan(data)
-        mean = masked(mean, 0.0)
-        levels = [masked(level, 0.0) for level in self._levels(parameters)]
-        spread = masked(variance(mean if self._varies else 0.0, *levels), 1.0)
-        return observed.ravel(), (masked(data, 0.0) - mean).ravel(), spread.ravel()
-
-    def _check_positive(self, place: str, data: np.ndarray, typical: Parameters) -> None:
-        spread = self._compare(np.ones(data.shape), data, typical)[2].reshape(data.shape)
+    def check_positive(self, place: str, data: np.ndarray, typical: Parameters) -> None:
+        spread = self.compare(np.ones(data.size), data.ravel(), typical)[2]
+        spread = np.broadcast_to(spread, data.size).reshape(data.shape)
         require(
             f"{place}, total variance",
             spread,
@@ -93,88 +54,89 @@ class Independent:
             "Every datum needs some noise: add a `constant` term, or mark the datum with NaN.",
         )
 
+    def terms(self, mean: Array, data: Array, parameters: Parameters, extra: Array = None) -> Array:
+        """The log density of each datum; 0 for a missing one."""
+        observed, residual, spread = self.compare(mean, data, parameters, extra)
+        each = log_kernel(residual**2 / spread, 1, self.dof) - namespace(spread).log(spread) / 2
+        return _masked(each, observed, 0.0)
 
-class Correlated(Independent):
-    """Multivariate normal or t noise. Missing data are marginalised out."""
-
-    def __init__(
-        self, arguments: Mapping[str, Any], data: np.ndarray, typical: Parameters, label: str
-    ) -> None:
-        place = f"Noise(covariance{label})"
-        self._covariance, self._root = covariance_matrix(place, arguments["covariance"])
-        if len(self._covariance) != data.size:
-            raise InputError(
-                f"{place}: received shape {self._covariance.shape} for {data.size} data. "
-                f"Give a matrix of shape {(data.size, data.size)}, missing data included."
-            )
-        super().__init__(arguments, data, typical, label)
-
-    def log_likelihood(self, mean: Array, data: Array, parameters: Parameters) -> Array:
-        observed, residual, spread = self._compare(mean, data, parameters)
-        factor = self._cholesky(observed, spread)
-        distance = (_solve(factor, residual) ** 2).sum()
-        log_scale = namespace(factor).log(factor.diagonal()).sum()
-        return _log_kernel(distance, observed.sum(), self._dof) - log_scale
+    def log_likelihood(
+        self, mean: Array, data: Array, parameters: Parameters, extra: Array = None
+    ) -> Array:
+        return self.terms(mean, data, parameters, extra).sum(axis=-1)
 
     def information(
-        self, mean: Array, data: Array, parameters: Parameters
+        self, mean: Array, data: Array, parameters: Parameters, extra: Array = None
     ) -> tuple[Array, Array | None]:
+        """Vectors whose Jacobians give the Fisher information in the mean and in the scale."""
         import jax
 
-        observed, residual, spread = self._compare(mean, data, parameters)
-        factor = jax.lax.stop_gradient(self._cholesky(observed, spread))
-        deficit = 0.0 if self._dof is None else 1 / (self._dof + observed.sum() + 2)
-        whitened = (1 - 2 * deficit) ** 0.5 * _solve(factor, residual)
-        if not self._varies:
+        _, residual, spread = self.compare(mean, data, parameters, extra)
+        dof = self.dof
+        in_mean, in_scale = (1, 1) if dof is None else ((dof + 1) / (dof + 3), dof / (dof + 3))
+        whitened = math.sqrt(in_mean) * residual / jax.lax.stop_gradient(spread) ** 0.5
+        if not self._varies and extra is None:
             return whitened, None
-        # With precision P and p = diag P, the information in the variances is
-        # ((1 − 2·deficit)·P∘P − deficit·p·pᵀ) / 2. Working with P/√(p·pᵀ) keeps the units out.
-        inverse = _solve(factor, np.eye(len(factor)))
-        diagonal = (inverse**2).sum(axis=0)
-        unit = inverse / diagonal**0.5
-        fisher = ((1 - 2 * deficit) * (unit.T @ unit) ** 2 - deficit) / 2
-        root = jax.numpy.linalg.cholesky(_observed_block(fisher, observed))
-        return whitened, root.T @ (observed * diagonal * spread)
+        scale = math.sqrt(in_scale / 2) * jax.numpy.log(spread)
+        return whitened, jax.numpy.broadcast_to(scale, whitened.shape)
 
-    def draw(self, mean: np.ndarray, parameters: Parameters, rng: np.random.Generator) -> Array:
-        shared, own = rng.standard_normal((2, mean.size))
-        sd = np.sqrt(variance(mean, *self._levels(parameters)))
-        noise = (self._root @ shared + sd.ravel() * own).reshape(mean.shape)
-        return noise if self._dof is None else noise / np.sqrt(rng.chisquare(self._dof) / self._dof)
+    def variances(self, mean: Array, data: Array, parameters: Parameters) -> Array:
+        """Each datum's whole variance, or squared scale; 1 for a missing one."""
+        return self.compare(mean, data, parameters)[2]
 
-    def _cholesky(self, observed: Array, spread: Array) -> Array:
-        xp = namespace(observed, spread)
-        return xp.linalg.cholesky(_observed_block(xp.diag(spread) + self._covariance, observed))
+    def draw(
+        self,
+        mean: np.ndarray,
+        parameters: Parameters,
+        rng: np.random.Generator,
+        extra: Array = None,
+        data: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Noise to add to one `mean`. Given `data`, it is that of measuring them again."""
+        sd = np.sqrt(self.spread(mean, self.levels(parameters), extra))
+        if self.dof is None:
+            return sd * rng.standard_normal(mean.shape)
+        return sd * rng.standard_t(self.dof, mean.shape)
 
-    def _check_positive(self, place: str, data: np.ndarray, typical: Parameters) -> None:
-        observed, _, spread = self._compare(np.ones(data.shape), data, typical)
-        try:
-            self._cholesky(observed, spread)
-        except np.linalg.LinAlgError:
-            raise InputError(
-                f"{place}: the covariance is singular, so some combination of the data would "
-                "have no noise. Add a small `constant` term."
-            ) from None
+    def compare(
+        self, mean: Array, data: Array, parameters: Parameters, extra: Array = None
+    ) -> tuple[Array, ...]:
+        """The mask of observed data, residuals, and variances that broadcast to those.
+
+        Missing data get the residual 0 and the variance 1.
+        """
+        observed = ~namespace(data).isnan(data)
+        # Inputs are masked as well as outputs, or a NaN would come back through the gradient.
+        mean = _masked(mean, observed, 0.0)
+        levels = [_masked(level, observed, 0.0) for level in self.levels(parameters)]
+        extra = None if extra is None else _masked(extra, observed, 0.0)
+        spread = _masked(self.spread(mean, levels, extra), observed, 1.0)
+        return observed, _masked(data, observed, 0.0) - mean, spread
+
+    def levels(self, parameters: Parameters) -> list[Array]:
+        """The four terms of the variance, each (..., m) or (..., 1)."""
+        terms = (self._terms.get(key, np.zeros(1)) for key in TERMS)
+        return [
+            self._flat(parameters[term], self._shapes[term]) if isinstance(term, str) else term
+            for term in terms
+        ]
+
+    def spread(self, mean: Array, levels: list[Array], extra: Array) -> Array:
+        own = variance(mean if self._follows_mean else 0.0, *levels)
+        if extra is None:
+            return own
+        return namespace(own, extra).maximum(own + extra, _LEAST_SHARE * own)
+
+    def _flat(self, value: Array, shape: tuple[int, ...]) -> Array:
+        """A level (..., *shape), laid out along the flat data."""
+        xp, batch = namespace(value), np.shape(value)[: np.ndim(value) - len(shape)]
+        if math.prod(shape) == 1:
+            return xp.reshape(value, (*batch, 1))
+        padded = xp.reshape(value, batch + (1,) * (len(self.shape) - len(shape)) + shape)
+        return xp.broadcast_to(padded, batch + self.shape).reshape(*batch, math.prod(self.shape))
 
 
-def _check_term(place: str, term: np.ndarray | str, data: np.ndarray, typical: Parameters) -> None:
-    if not isinstance(term, str):
-        require_broadcast(place, term.shape, data.shape)
-        usable = np.isnan(data) | ~np.isnan(term)
-        require(place, term, usable, "The datum there is not missing, so give its noise level.")
-    elif term not in typical:
-        raise InputError(
-            f"{place}: names the parameter {term!r}, but the prior has only {list(typical)}. "
-            f"Correct the name, or add a prior such as {{{term!r}: rd.halfnormal(1)}}."
-        )
-    else:
-        median = np.asarray(typical[term])
-        require_broadcast(f"{place}, parameter {term!r}", median.shape, data.shape)
-        remedy = "A noise level needs a positive prior, such as rd.halfnormal or rd.loguniform."
-        require(f"{place}, prior median of {term!r}", median, median > 0, remedy)
-
-
-def _log_kernel(distance: Array, count: Array, dof: float | None) -> Array:
+def log_kernel(distance: Array, count: Array, dof: float | None) -> Array:
     """Log-density of a `count`-variate unit normal or t, at a squared `distance` from 0."""
     if dof is None:
         return -(distance + count * math.log(2 * math.pi)) / 2
@@ -186,13 +148,7 @@ def _log_kernel(distance: Array, count: Array, dof: float | None) -> Array:
     return -namespace(distance).log1p(distance / dof) * power + constant
 
 
-def _observed_block(matrix: Array, observed: Array) -> Array:
-    """Replace the rows and columns of missing data by the identity's, which keeps shapes fixed."""
-    return namespace(matrix, observed).where(
-        observed[:, None] & observed[None, :], matrix, np.eye(len(observed))
-    )
-
-
-def _solve(lower: Array, right: Array) -> Array:
-    linalg = scipy_module(namespace(lower, right), "linalg")
-    return linalg.solve_triangular(lower, right, lower=True, check_finite=False)
+def _masked(value: Array, observed: Array, fill: float) -> Array:
+    if namespace(observed) is np and observed.all():
+        return value
+    return namespace(value, observed).where(observed, value, fill)

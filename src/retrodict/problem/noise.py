@@ -1,17 +1,30 @@
 """The description of measurement noise."""
 
+import copy
+import reprlib
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from retrodict.errors import InputError
-from retrodict.problem.arrays import Array, positive_array, real_array, require
+from retrodict.problem.arrays import (
+    Array,
+    namespace,
+    positive_array,
+    real_array,
+    require,
+    require_broadcast,
+)
+from retrodict.problem.groups import grouped
 
 Term: TypeAlias = ArrayLike | str | Mapping[str, ArrayLike | str]
+Parameters: TypeAlias = Mapping[str, Array]
 
 TERMS = ("constant", "proportional", "relative", "known")
+
+_JITTER = 1e-10  # Keeps a smooth covariance positive definite in floating point.
 
 
 def variance(
@@ -19,6 +32,75 @@ def variance(
 ) -> Array:
     """The noise variance about a predicted `mean`, for numbers, NumPy arrays or JAX arrays."""
     return constant**2 + proportional**2 * abs(mean) + (relative * mean) ** 2 + known**2
+
+
+class ModelDiscrepancy:
+    """A smooth error of the model: a Gaussian process that the likelihood integrates out.
+
+    Its covariance is sd²·exp(−distance²/(2·length²)), as in Kennedy and O'Hagan (2001).
+
+    Parameters
+    ----------
+    points
+        Where each of the flattened data was measured, (n,) or (n, axes).
+    sd, length
+        Numbers, or the names of parameters to fit. `length` may be given per axis.
+    """
+
+    def __init__(self, points: ArrayLike, *, sd: float | str, length: ArrayLike | str) -> None:
+        points = real_array("ModelDiscrepancy(points)", points)
+        if points.ndim not in (1, 2):
+            raise InputError(
+                f"ModelDiscrepancy(points): received shape {points.shape}. Give (n,) or (n, axes)."
+            )
+        self.points = points.reshape(len(points), -1)
+        self.sd = sd if isinstance(sd, str) else positive_array("ModelDiscrepancy(sd)", sd)
+        self.length = (
+            length
+            if isinstance(length, str)
+            else positive_array("ModelDiscrepancy(length)", length)
+        )
+        self._length_axes = np.ndim(length)
+
+    @property
+    def names(self) -> set[str]:
+        return {term for term in (self.sd, self.length) if isinstance(term, str)}
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        other = copy.copy(self)
+        other.sd, other.length = _renamed(self.sd, names), _renamed(self.length, names)
+        return other
+
+    def check(self, place: str, size: int, typical: Parameters) -> None:
+        """Refuse what does not fit `size` data or the prior, and learn the length's shape."""
+        if len(self.points) != size:
+            raise InputError(
+                f"{place}: received {len(self.points)} points for {size} data. Give one for each "
+                "datum, missing data included."
+            )
+        check_term(f"{place}, sd", self.sd, np.zeros(()), typical)
+        check_term(f"{place}, length", self.length, self.points[0], typical)
+        self._length_axes = np.ndim(_value(self.length, typical))
+
+    def variance(self, parameters: Parameters) -> Array:
+        sd = _value(self.sd, parameters)
+        return namespace(sd).asarray(sd) ** 2
+
+    def correlation(self, parameters: Parameters) -> Array:
+        """(..., n, n), with the leading axes of the parameters."""
+        length = _value(self.length, parameters)
+        xp = namespace(length)
+        length = (
+            xp.asarray(length)[..., None, :]
+            if self._length_axes
+            else xp.asarray(length)[..., None, None]
+        )
+        scaled = xp.moveaxis(self.points / length, -1, 0)
+        distance = sum((axis[..., :, None] - axis[..., None, :]) ** 2 for axis in scaled)
+        return xp.exp(-distance / 2) + _JITTER * np.eye(len(self.points))
+
+    def covariance(self, parameters: Parameters) -> Array:
+        return self.variance(parameters)[..., None, None] * self.correlation(parameters)
 
 
 class Noise:
@@ -34,9 +116,11 @@ class Noise:
         An array may hold NaN where the datum is missing.
     covariance
         A matrix over the flattened data. The variance above is added to its diagonal.
+    discrepancy
+        A `ModelDiscrepancy`, for a model whose error is smooth.
     dof
         Degrees of freedom of Student-t tails, whose squared scale is the variance above. Data are
-        independent, or jointly multivariate t if there is a `covariance`.
+        independent, or jointly multivariate t if there is a `covariance` or a `discrepancy`.
     """
 
     def __init__(
@@ -47,10 +131,11 @@ class Noise:
         relative: Term | None = None,
         known: Term | None = None,
         covariance: ArrayLike | Mapping[str, ArrayLike] | None = None,
+        discrepancy: ModelDiscrepancy | Mapping[str, ModelDiscrepancy] | None = None,
         dof: float | Mapping[str, float] | None = None,
     ) -> None:
         given = dict(zip(TERMS, (constant, proportional, relative, known), strict=True))
-        given.update(covariance=covariance, dof=dof)
+        given.update(covariance=covariance, discrepancy=discrepancy, dof=dof)
         self.arguments = {
             key: _checked(key, value) for key, value in given.items() if value is not None
         }
@@ -60,15 +145,25 @@ class Noise:
                 "Noise(constant=0.1), or a parameter to fit, as in Noise(constant='sigma')."
             )
 
-    def for_group(self, group: str | None) -> dict[str, Any]:
-        """The arguments that apply to one group, or to ungrouped data (None)."""
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether some argument has a value for each datum, and so fits only data of one shape."""
+        parts = (part for value in self.arguments.values() for part in grouped(value).values())
+        return any(isinstance(part, ModelDiscrepancy) or np.size(part) > 1 for part in parts)
+
+    def by_group(self, groups: list[Any], names: Mapping[str, str]) -> dict[Any, dict[str, Any]]:
+        """The arguments for each group (None for ungrouped data), with parameters renamed."""
+        self._check_groups([group for group in groups if group is not None])
         return {
-            key: value[group] if isinstance(value, dict) else value
-            for key, value in self.arguments.items()
-            if not isinstance(value, dict) or group in value
+            group: {
+                key: _renamed(value[group] if isinstance(value, dict) else value, names)
+                for key, value in self.arguments.items()
+                if not isinstance(value, dict) or group in value
+            }
+            for group in groups
         }
 
-    def check_groups(self, groups: list[str]) -> None:
+    def _check_groups(self, groups: list[str]) -> None:
         """Refuse arguments that do not fit the data's groups, an empty list for ungrouped data."""
         for key, value in self.arguments.items():
             if isinstance(value, dict) and (unknown := [g for g in value if g not in groups]):
@@ -83,13 +178,55 @@ class Noise:
                 )
 
 
+def check_term(place: str, term: np.ndarray | str, data: np.ndarray, typical: Parameters) -> None:
+    """Refuse a level that does not fit the data, or that names no positive parameter."""
+    if not isinstance(term, str):
+        require_broadcast(place, term.shape, data.shape)
+        usable = np.isnan(data) | ~np.isnan(term)
+        require(place, term, usable, "The datum there is not missing, so give its noise level.")
+    elif term not in typical:
+        raise InputError(
+            f"{place}: names the parameter {term!r}, but the prior has only {list(typical)}. "
+            f"Correct the name, or add a prior such as {{{term!r}: rd.halfnormal(1)}}."
+        )
+    else:
+        median = np.asarray(typical[term])
+        require_broadcast(f"{place}, parameter {term!r}", median.shape, data.shape)
+        remedy = "A noise level needs a positive prior, such as rd.halfnormal or rd.loguniform."
+        require(f"{place}, prior median of {term!r}", median, median > 0, remedy)
+
+
+def plain(value: Any) -> Any:
+    """Arguments of `Noise` as what can be fingerprinted."""
+    if isinstance(value, Mapping):
+        return {key: plain(part) for key, part in value.items()}
+    return [value.points, value.sd, value.length] if isinstance(value, ModelDiscrepancy) else value
+
+
+def _value(term: Any, parameters: Parameters) -> Array:
+    return parameters[term] if isinstance(term, str) else term
+
+
+def _renamed(term: Any, names: Mapping[str, str]) -> Any:
+    if isinstance(term, ModelDiscrepancy):
+        return term.renamed(names)
+    return names.get(term, term) if isinstance(term, str) else term
+
+
 def _checked(key: str, value: object) -> Any:
     if isinstance(value, Mapping):
         return {group: _one(key, f"Noise({key}[{group!r}])", v) for group, v in value.items()}
     return _one(key, f"Noise({key})", value)
 
 
-def _one(key: str, place: str, value: object) -> np.ndarray | str | float:
+def _one(key: str, place: str, value: object) -> Any:
+    if key == "discrepancy":
+        if not isinstance(value, ModelDiscrepancy):
+            raise InputError(
+                f"{place}: received {reprlib.repr(value)}. "
+                "Give rd.ModelDiscrepancy(points, sd=..., length=...)."
+            )
+        return value
     if key == "covariance":
         return real_array(place, value)
     if key == "dof":

@@ -2,8 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,23 +21,12 @@ from retrodict.problem.arrays import (
     require_broadcast,
     scipy_module,
 )
+from retrodict.problem.maps import Prior, bisect, elementwise, linear, log_normal, vector
 from retrodict.problem.quantiles import QuantileMap, is_continuous
 
 Shape: TypeAlias = int | tuple[int, ...] | None
 
 _NEGLECTED_VARIANCE = 1e-6
-
-
-@dataclass(frozen=True, eq=False)
-class Prior:
-    """Maps `size` standard normals, in a NumPy or JAX vector, to a value of shape `shape`."""
-
-    transform: Callable[[Array], Array] = field(repr=False)
-    size: int
-    shape: tuple[int, ...]
-
-    def __call__(self, z: Array) -> Array:
-        return self.transform(_vector(z, self.size))
 
 
 class Priors:
@@ -57,10 +45,65 @@ class Priors:
             prior = _as_prior(f"prior[{name!r}]", value)
             self._parts[name] = prior, slice(self.size, self.size + prior.size)
             self.size += prior.size
+        self.names = list(self._parts)
+        self.has_density = all(prior.log_density for prior, _ in self._parts.values())
 
     def __call__(self, z: Array) -> dict[str, Array]:
-        z = _vector(z, self.size)
+        z = vector(z, self.size)
         return {name: prior(z[part]) for name, (prior, part) in self._parts.items()}
+
+    def axes(self, names: Iterable[str]) -> np.ndarray:
+        """The axes of z that belong to these parameters, in order."""
+        chosen = np.zeros(self.size, dtype=bool)
+        for name in names:
+            chosen[self._parts[name][1]] = True
+        return np.flatnonzero(chosen)
+
+    def batch(self, z: np.ndarray, names: Iterable[str] | None = None) -> dict[str, np.ndarray]:
+        """The values (n, *shape) of all parameters, or of those named, at z (n, size)."""
+        z = self._rows(z)
+        parts = self._parts if names is None else {name: self._parts[name] for name in names}
+        return {name: prior.transform(z[:, part]) for name, (prior, part) in parts.items()}
+
+    def natural(self, z: np.ndarray) -> np.ndarray:
+        """Coordinates (n, size) in which a model is likeliest to be a polynomial.
+
+        Each rises with its own axis of z, and has about zero mean and unit sd under the prior.
+        """
+        z = self._rows(z)
+        parts = self._parts.values()
+        return np.hstack([p.natural(z[:, part]) if p.natural else z[:, part] for p, part in parts])
+
+    def invert(self, values: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The z (n, size) behind values (n, *shape).
+
+        It is NaN for a parameter that is absent, has another shape, lies outside its prior's
+        support, or has a prior with no inverse.
+        """
+        z = np.full((max(map(len, values.values()), default=0), self.size), np.nan)
+        for name, (prior, part) in self._parts.items():
+            if prior.invert and name in values and np.shape(values[name])[1:] == prior.shape:
+                z[:, part] = prior.invert(np.asarray(values[name], dtype=float))
+        return z
+
+    def log_density(self, z: Array) -> Array:
+        """The log density of the parameters, not of z, at one z. Needs `has_density`."""
+        z = vector(z, self.size)
+        total = 0.0
+        for name, (prior, part) in self._parts.items():
+            if prior.log_density is None:
+                raise InputError(
+                    f"prior[{name!r}]: is an rd.transformed prior, whose density is unknown. "
+                    "Work with the density of z."
+                )
+            total += prior.log_density(z[part])
+        return total
+
+    def _rows(self, z: np.ndarray) -> np.ndarray:
+        z = np.asarray(z, dtype=float)
+        if z.shape[1:] != (self.size,):
+            raise InputError(f"z: received shape {z.shape}. Give a batch (n, {self.size}).")
+        return z
 
 
 def uniform(low: ArrayLike, high: ArrayLike, *, shape: Shape = None) -> Prior:
@@ -68,7 +111,9 @@ def uniform(low: ArrayLike, high: ArrayLike, *, shape: Shape = None) -> Prior:
     low, high = real_array("uniform(low)", low), real_array("uniform(high)", high)
     shape = _shape("uniform", shape, low, high)
     require("uniform(high)", high, high > low, "Give a value above `low`.")
-    return _elementwise(lambda z: _between(z, low, high), shape)
+    return elementwise(
+        lambda z: _between(z, low, high), shape, lambda z: 0 * z - np.log(high - low), _flat
+    )
 
 
 def loguniform(low: ArrayLike, high: ArrayLike, *, shape: Shape = None) -> Prior:
@@ -81,20 +126,28 @@ def loguniform(low: ArrayLike, high: ArrayLike, *, shape: Shape = None) -> Prior
         xp = namespace(z)
         return xp.clip(xp.exp(_between(z, np.log(low), np.log(high))), low, high)
 
-    return _elementwise(transform, shape)
+    def log_density(z: Array) -> Array:
+        return -_between(z, np.log(low), np.log(high)) - np.log(np.log(high / low))
+
+    return elementwise(transform, shape, log_density, _flat)
 
 
 def normal(mean: ArrayLike, sd: ArrayLike, *, shape: Shape = None) -> Prior:
     """Normal with standard deviation `sd`."""
     mean, sd = real_array("normal(mean)", mean), positive_array("normal(sd)", sd)
-    return _elementwise(lambda z: z * sd + mean, _shape("normal", shape, mean, sd))
+    shape = _shape("normal", shape, mean, sd)
+    return elementwise(lambda z: z * sd + mean, shape, lambda z: log_normal(z) - np.log(sd))
 
 
 def lognormal(mu: ArrayLike, sigma: ArrayLike, *, shape: Shape = None) -> Prior:
     """A value whose natural logarithm is normal(`mu`, `sigma`)."""
     mu, sigma = real_array("lognormal(mu)", mu), positive_array("lognormal(sigma)", sigma)
     shape = _shape("lognormal", shape, mu, sigma)
-    return _elementwise(lambda z: namespace(z).exp(z * sigma + mu), shape)
+    return elementwise(
+        lambda z: namespace(z).exp(z * sigma + mu),
+        shape,
+        lambda z: log_normal(z) - np.log(sigma) - (z * sigma + mu),
+    )
 
 
 def halfnormal(sd: ArrayLike, *, shape: Shape = None) -> Prior:
@@ -111,7 +164,12 @@ def halfnormal(sd: ArrayLike, *, shape: Shape = None) -> Prior:
         upper = xp.where(magnitude < reach, -special.ndtri(tail / 2), z + math.log(2) / reach)
         return xp.where(z < 0, math.sqrt(2) * special.erfinv(tail), upper) * sd
 
-    return _elementwise(transform, _shape("halfnormal", shape, sd))
+    return elementwise(
+        transform,
+        _shape("halfnormal", shape, sd),
+        lambda z: log_normal(transform(z) / sd) - np.log(sd / 2),
+        lambda z: (transform(z) / sd - math.sqrt(2 / math.pi)) / math.sqrt(1 - 2 / math.pi),
+    )
 
 
 def multivariate_normal(mean: ArrayLike, cov: ArrayLike) -> Prior:
@@ -160,11 +218,14 @@ def transformed(fn: Callable[[Array], Array], size: int) -> Prior:
     if not _is_count(size):
         raise InputError(f"transformed(size): received {size!r}. Give a whole number above zero.")
 
-    def transform(z: Array) -> Array:
-        value = fn(z)
-        return namespace(z).asarray(value)
+    shape = real_array("transformed: fn(0)", fn(np.zeros(size))).shape
 
-    return Prior(transform, int(size), real_array("transformed: fn(0)", fn(np.zeros(size))).shape)
+    def transform(z: Array) -> Array:
+        if z.ndim > 1:
+            return np.array([transform(row) for row in z], dtype=float).reshape(len(z), *shape)
+        return namespace(z).asarray(fn(z))
+
+    return Prior(transform, int(size), shape)
 
 
 def _as_prior(place: str, value: object) -> Prior:
@@ -176,7 +237,14 @@ def _as_prior(place: str, value: object) -> Prior:
             "such as rd.uniform(0, 1) or scipy.stats.gamma(2), or use rd.transformed."
         )
     quantiles = QuantileMap(place, value)
-    return Prior(quantiles, math.prod(quantiles.shape), quantiles.shape)
+    return Prior(
+        quantiles,
+        math.prod(quantiles.shape),
+        quantiles.shape,
+        log_density=lambda z: (log_normal(z) - quantiles.log_slope(z)).sum(),
+        invert=lambda values: bisect(quantiles, values),
+        natural=quantiles.natural,
+    )
 
 
 def _between(z: Array, low: Array, high: Array) -> Array:
@@ -186,14 +254,15 @@ def _between(z: Array, low: Array, high: Array) -> Array:
     return xp.where(z < 0, offset + low, -offset + high)
 
 
-def _elementwise(transform: Callable[[Array], Array], shape: tuple[int, ...]) -> Prior:
-    return Prior(lambda z: transform(z.reshape(shape)), math.prod(shape), shape)
+def _flat(z: np.ndarray) -> np.ndarray:
+    """A uniform value of zero mean and unit sd."""
+    return _between(z, -math.sqrt(3), math.sqrt(3))
 
 
 def _linear(name: str, mean: ArrayLike, basis: np.ndarray) -> Prior:
     mean = real_array(f"{name}(mean)", mean)
     require_broadcast(f"{name}(mean)", mean.shape, basis.shape[:1])
-    return Prior(lambda z: z @ basis.T + mean, basis.shape[1], basis.shape[:1])
+    return linear(mean, basis)
 
 
 def _shape(name: str, shape: Shape, *arguments: np.ndarray) -> tuple[int, ...]:
@@ -218,13 +287,3 @@ def _shape(name: str, shape: Shape, *arguments: np.ndarray) -> tuple[int, ...]:
 
 def _is_count(value: object) -> bool:
     return isinstance(value, int | np.integer) and int(value) > 0
-
-
-def _vector(z: Array, size: int) -> Array:
-    z = namespace(z).asarray(z) * 1.0
-    if z.shape != (size,):
-        raise InputError(
-            f"z: received shape {z.shape}, but this prior takes shape {(size,)}. "
-            "Pass one point at a time, or use jax.vmap."
-        )
-    return z

@@ -1,21 +1,26 @@
-"""An inverse problem: a prior, and either a model with data and noise or a log-likelihood."""
+"""An inverse problem: a prior, and a model with data, a log-likelihood or a log-density."""
 
 import copy
 import functools
-import reprlib
+import zlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Literal, ParamSpec, Self, TypeVar
 
 import numpy as np
 
 from retrodict.errors import InputError
-from retrodict.problem import behaviour
+from retrodict.problem import arguments, behaviour, outputs
 from retrodict.problem.arrays import Array, Data, namespace
-from retrodict.problem.groups import by_group, checked_data, grouped, label, real_values
-from retrodict.problem.likelihood import Correlated, Independent
+from retrodict.problem.experiment import Experiment, Trial
+from retrodict.problem.explain import explain
+from retrodict.problem.groups import by_group, checked_data, grouped
+from retrodict.problem.likelihood import Independent
 from retrodict.problem.noise import Noise
+from retrodict.problem.observations import Observations
+from retrodict.problem.outputs import Outputs
 from retrodict.problem.priors import Priors
-from retrodict.runtime.folder import fingerprint
+from retrodict.runtime.calls import Request, Run
+from retrodict.runtime.model import Model, declared, is_stochastic
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -23,12 +28,8 @@ R = TypeVar("R")
 
 def differentiable(fn: Callable[P, R]) -> Callable[P, R]:
     """Mark a model or log-likelihood as JAX code, which gradient methods may trace."""
-
-    @functools.wraps(fn)
-    def marked(*args: P.args, **kwargs: P.kwargs) -> R:
-        return fn(*args, **kwargs)
-
-    marked.__dict__["differentiable"] = True
+    marked = functools.update_wrapper(functools.partial(fn), fn, updated=())
+    vars(marked)["differentiable"] = True
     return marked
 
 
@@ -48,209 +49,296 @@ class Problem:
         An array, or a dict of arrays by group. NaN means missing.
     noise
         How the data scatter about the model. Parameters that it names are withheld from the model.
+    experiments
+        An `Experiment` for each name, in place of `data` and `noise`.
+    discrepancy
+        For ABC, in place of `noise`: how far a simulation lies from the data.
     log_likelihood
         `log_likelihood(p)` gives a scalar, in place of `model`, `data` and `noise`.
+    log_density, initial
+        In place of all the above, for gradient methods: JAX code for the log density of
+        unconstrained parameters, and a starting value for each.
     shared
         Parameters of the noise that the model receives too.
+    failures
+        "impossible" declares that parameters at which the model fails have no probability.
     """
 
     def __init__(
         self,
-        prior: Mapping[str, Any],
+        prior: Mapping[str, Any] | None = None,
         *,
-        model: Callable[[dict[str, Array]], Data] | None = None,
+        model: Model | None = None,
         data: Data = None,
         noise: Noise | None = None,
-        log_likelihood: Callable[[dict[str, Array]], Array] | None = None,
+        experiments: Mapping[str, Experiment] | None = None,
+        discrepancy: Any = None,
+        log_likelihood: Model | None = None,
+        log_density: Model | None = None,
+        initial: Mapping[str, Any] | None = None,
         shared: Iterable[str] = (),
+        failures: Literal["unknown", "impossible"] = "unknown",
     ) -> None:
-        self._function = _choose_function(model, data, noise, log_likelihood)
-        self.has_residuals = model is not None
-        self.differentiable = _is_differentiable(self._function)
+        self.function = arguments.choose_function(
+            prior=prior,
+            model=model,
+            data=data,
+            noise=noise,
+            experiments=experiments,
+            discrepancy=discrepancy,
+            log_likelihood=log_likelihood,
+            log_density=log_density,
+            initial=initial,
+        )
+        if failures not in ("unknown", "impossible"):
+            raise InputError(
+                f"Problem(failures): received {failures!r}. Give 'unknown' or 'impossible'."
+            )
+        self.failures, self.discrepancy, self.noise = failures, discrepancy, noise
+        self.has_prior = log_density is None
+        self.has_residuals = model is not None and discrepancy is None
+        self.stochastic = is_stochastic(self.function)
+        self.differentiable = not self.has_prior or (
+            declared(self.function, "differentiable") is True and discrepancy is None
+        )
         if self.differentiable:
             import jax
 
             jax.config.update("jax_enable_x64", True)
-        self.prior = Priors(prior)
+        common = arguments.shifts(initial) if prior is None else prior
+        self.trials = arguments.make_trials(common, data, noise, experiments, self.has_residuals)
+        self.prior = Priors({**common, **{k: v for t in self.trials for k, v in t.prior.items()}})
         self.dimension = self.prior.size
-        self.noise = noise
-        self.data: Data = None
-        self._groups: dict[Any, Independent] = {}
-        if self.has_residuals:
-            self._bind(data)
-
-        named = {name for group in self._groups.values() for name in group.names}
-        shared = [shared] if isinstance(shared, str) else list(shared)
-        if unknown := [name for name in shared if name not in named]:
-            raise InputError(
-                f"Problem(shared): received {unknown[0]!r}, but the noise names "
-                f"{sorted(named) or 'no parameters'}. List only parameters of the noise."
-            )
-        self._withheld = named - set(shared)
+        self._bind({t.groups[name]: v for t in self.trials for name, v in grouped(t.data).items()})
+        self.withheld = arguments.withheld_names(self.observations.names, shared, self.trials)
+        self.model_axes = self.prior.axes(set(self.prior.names) - self.withheld)
         if self.differentiable:
-            self._check_traceable()
+            behaviour.check_traceable(self)
+
+    # One point, z of shape (dimension,), in NumPy or JAX. A stochastic model draws from `rng`,
+    # which has the seed 0 unless it is given.
 
     def parameters(self, z: Array) -> dict[str, Array]:
-        """The parameter values at z, of shape (dimension,)."""
+        """The parameter values at z."""
         return self.prior(z)
 
-    def predict(self, z: Array) -> Data:
-        """The model's output at z."""
-        self._require_model("predict")
-        return self._like_data(self._means(self.parameters(z)))
+    def predict(self, z: Array, rng: np.random.Generator | None = None) -> Data:
+        """The model's output at z. Experiments make it a dict, with the keys of `data`."""
+        self._require("predict", self.data is not None)
+        if self.has_residuals:
+            return self.observations.like_data(self._means(self.parameters(z), rng)[0])
+        return self.assemble([self._call(t, self.parameters(z), rng)[0] for t in self.trials])
+
+    def outputs(
+        self, z: Array, rng: np.random.Generator | None = None
+    ) -> tuple[Array, Array | None]:
+        """The model's flat output (m,) at z, and the variances that it reports."""
+        self._require("predict", self.has_residuals)
+        return _flat(*self._means(self.parameters(z), rng))
 
     def simulate(self, z: Array, rng: np.random.Generator) -> Data:
         """The model's output plus a draw of the noise, in NumPy, also where data are missing."""
-        return self.add_noise(self.predict(z), z, rng)
+        if not self.has_residuals:
+            return self.predict(z, rng)
+        values, reported = self.outputs(z, rng)
+        return self._noisy(z, values, self.unseen_variance(reported), rng)
 
     def add_noise(self, prediction: Data, z: Array, rng: np.random.Generator) -> Data:
         """`simulate`, for a `prediction` that was already computed at z."""
-        parameters = self.parameters(np.asarray(z))
-        noisy = {}
-        for name, values in by_group("prediction", prediction, self.data).items():
-            mean = np.asarray(values, dtype=float)
-            noisy[name] = mean + self._groups[name].draw(mean, parameters, rng)
-        return self._like_data(noisy)
+        self._require("add_noise", self.has_residuals)
+        return self._noisy(z, *_flat(by_group("prediction", prediction, self.data), {}), rng)
 
     def log_density(self, z: Array, data: Data = None) -> Array:
         """−|z|²/2 plus the normalised log-likelihood. `data` replaces the problem's own."""
         parameters = self.parameters(z)
-        log_prior = -(namespace(z).asarray(z) ** 2).sum() / 2
-        if not self.has_residuals and data is None:
-            return self._scalar(parameters) + log_prior
-        terms = (group.log_likelihood(*given) for group, given in self._pair(parameters, data))
+        log_prior = -(namespace(z).asarray(z) ** 2).sum() / 2 if self.has_prior else 0.0
+        if self.data is None and data is None:
+            return self.answers(parameters)[0] + log_prior
+        terms = (noise.log_likelihood(*given) for noise, given in self._pair(parameters, data))
         return sum(terms) + log_prior
+
+    def answers(self, parameters: dict[str, Array]) -> list[Array]:
+        """Every array that the function returns for these parameters."""
+        if self.data is not None:
+            return [array for groups in self._means(parameters) for array in groups.values()]
+        place = "log_likelihood" if self.has_prior else "log_density"
+        return [outputs.scalar(self._call(self.trials[0], parameters, None)[0], place)]
 
     def information(self, z: Array, data: Data = None) -> Array:
         """A flat vector whose Jacobian J in z gives the likelihood's Fisher matrix JᵀJ.
 
-        It holds the whitened residuals of every group, then one entry a datum for the groups whose
-        variance depends on z. Entries for missing data are zero.
+        It holds the whitened residuals of every group, then entries for the groups whose variance
+        depends on z. Entries for missing data do not depend on z.
         """
         import jax.numpy as jnp
 
         pairs = self._pair(self.parameters(z), data)
-        residuals, scales = zip(*(group.information(*given) for group, given in pairs), strict=True)
+        residuals, scales = zip(*(noise.information(*given) for noise, given in pairs), strict=True)
         return jnp.concatenate([*residuals, *(scale for scale in scales if scale is not None)])
+
+    def explain(self, z: Array) -> str:
+        """Which parameter or datum makes the log density or its gradient non-finite at z."""
+        with np.errstate(all="ignore"):
+            return explain(self, np.asarray(z, dtype=float))
+
+    # Batches, z of shape (n, dimension), in NumPy. Values are flat, in the order of `observed`.
+
+    def requests(self, z: np.ndarray, seeds: np.ndarray | None = None) -> list[Request]:
+        """The runs that z needs, one request for each experiment."""
+        if not self.has_prior:
+            raise InputError(
+                "Problem: a bare log_density has no prior to start from, so only gradient methods "
+                "such as rd.HMC() take it. Otherwise give a prior and log_likelihood."
+            )
+        parameters = self.prior.batch(z, [n for n in self.prior.names if n not in self.withheld])
+        requests = []
+        for trial in self.trials:
+            visible = trial.visible(parameters, self.withheld)
+            # Without parameters, it is the seeds that count the runs.
+            own = np.arange(len(z)) if seeds is None and not visible else seeds
+            if own is not None and trial.name is not None:
+                own = np.asarray(own) ^ (zlib.crc32(trial.name.encode()) >> 3)
+            requests.append(Request(visible, trial.conditions, own))
+        return requests
+
+    def collect(self, runs: list[list[Run]]) -> Outputs:
+        """The answers to `requests`, side by side."""
+        parts = []
+        for trial, answers in zip(self.trials, runs, strict=True):
+            parts.append(outputs.read(answers, trial, trial.share(self.data)))
+            for failure in set(parts[-1].failures.values()):
+                self.check_failure(failure)
+        return outputs.join(parts)
+
+    def check_failure(self, failure: str) -> None:
+        """Raise InputError if a run failed because the model read a withheld parameter."""
+        for trial in self.trials:
+            visible = [key for key, name in trial.names.items() if name not in self.withheld]
+            outputs.check_withheld(failure, trial, visible)
+
+    def assemble(self, values: list[Data]) -> Data:
+        """One output of any shape for each experiment, under the keys of `data`."""
+        if self.trials[0].name is None:
+            return values[0]
+        pairs = zip(self.trials, values, strict=True)
+        return {t.label(name): v for t, value in pairs for name, v in grouped(value).items()}
+
+    def log_likelihoods(
+        self, z: np.ndarray, values: np.ndarray, extra: Array = None, *, covariance: Array = None
+    ) -> np.ndarray:
+        """The log-likelihoods (n,) of outputs (n, m); −inf for a failed row.
+
+        `extra` variances, (m,) or (n, m), join the noise, and so does a `covariance` (m, m) within
+        each group. Independent Student-t noise takes only its diagonal.
+        """
+        total = np.full(len(values), -np.inf)
+        if self.data is None:
+            return np.where(np.isnan(values[:, 0]), total, values[:, 0])
+        self._require("a likelihood", self.has_residuals)
+        good = (np.isfinite(values) | np.isnan(self.observed)).all(axis=1)
+        if not good.all():
+            z, values, extra = z[good], values[good], extra[good] if np.ndim(extra) == 2 else extra
+        with np.errstate(all="ignore"):
+            parameters = self.prior.batch(z, self.observations.names)
+            total[good] = self.observations.log_likelihoods(parameters, values, extra, covariance)
+        return np.where(np.isnan(total), -np.inf, total)
+
+    def variances(self, z: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The noise's variance (n, m) for each datum; 1 for a missing one."""
+        self._require("a noise variance", self.has_residuals)
+        return self.observations.variances(self.prior.batch(z, self.observations.names), values)
+
+    def unseen_variance(self, reported: Array) -> Array:
+        """The reported variance that simulated data need. A stochastic output shows it already."""
+        return None if self.stochastic else reported
+
+    def unflatten(self, values: np.ndarray) -> Data:
+        """Flat values (..., m) shaped like `data`, with their leading axes."""
+        return self.observations.unflatten(np.asarray(values))
+
+    # The problem as a whole.
 
     def with_data(self, data: Data) -> Self:
         """The same problem with other data of the same shapes."""
-        self._require_model("with_data")
+        self._require("with_data", self.data is not None)
         other = copy.copy(self)
-        other._bind(self._like_data(by_group("data", checked_data(data), self.data)))
+        other._bind(by_group("data", checked_data(data), self.data))
         return other
+
+    def identity(self) -> str:
+        """A hash of the prior, data, noise, conditions and discrepancy. It never runs the model."""
+        return behaviour.identity(self)
 
     def fingerprint(self) -> str:
         """A hash of the data, the noise, and what the prior and the function compute.
 
         It runs the function at three points. JAX code is also hashed operation by operation.
         """
+        return behaviour.fingerprint_of(self)
 
-        def outputs(z: Array) -> list[Array]:
-            parameters = self.parameters(z)
-            values = (
-                self._means(parameters).values() if self._groups else [self._scalar(parameters)]
-            )
-            return [*parameters.values(), *values]
-
-        return fingerprint(
-            list(self.parameters(np.zeros(self.dimension))),
-            self.data,
-            self.noise.arguments if self.noise else None,
-            behaviour.probe(outputs, self.dimension),
-            behaviour.program(outputs, self.dimension) if self.differentiable else None,
+    def _bind(self, groups: dict[Any, Array]) -> None:
+        self.data: Data = groups.get(None, groups)
+        noise = {name: v for trial in self.trials for name, v in trial.noise_arguments().items()}
+        self.observations = Observations(
+            np.zeros(()) if self.data is None else self.data,
+            noise,
+            self.parameters(np.zeros(self.dimension)),
         )
-
-    def _bind(self, data: Data) -> None:
-        assert self.noise is not None
-        self.data = checked_data(data)
-        self.noise.check_groups(list(self.data) if isinstance(self.data, dict) else [])
-        typical = self.parameters(np.zeros(self.dimension))
-        self._groups = {}
-        for name, values in grouped(self.data).items():
-            arguments = self.noise.for_group(name)
-            kind = Correlated if "covariance" in arguments else Independent
-            self._groups[name] = kind(arguments, values, typical, label(name))
+        self.observed = self.observations.flat
 
     def _pair(self, parameters: dict[str, Array], data: Data) -> list[tuple[Independent, tuple]]:
-        """Each group's noise distribution, with its mean, data and parameters."""
-        self._require_model("comparing with data")
-        means = self._means(parameters)
+        """Each group's noise, with its flat mean and data, the parameters and reported variance."""
+        self._require("comparing with data", self.has_residuals)
+        means, reported = self._means(parameters)
         data = by_group("data", self.data if data is None else data, self.data)
-        return [(group, (means[n], data[n], parameters)) for n, group in self._groups.items()]
+        reported = {name: variance.ravel() for name, variance in reported.items()}
+        return [
+            (noise, (means[name].ravel(), data[name].ravel(), parameters, reported.get(name)))
+            for name, noise in self.observations.noise.items()
+        ]
 
-    def _call(self, parameters: dict[str, Array]) -> Any:
-        visible = {name: v for name, v in parameters.items() if name not in self._withheld}
+    def _means(
+        self, parameters: dict[str, Array], rng: np.random.Generator | None = None
+    ) -> tuple[dict[Any, Array], dict[Any, Array]]:
+        """The model's output by group, and the variances of those groups that report one."""
+        found: tuple[dict[Any, Array], dict[Any, Array]] = {}, {}
+        for trial in self.trials:
+            value, variance = self._call(trial, parameters, rng)
+            for groups, part in zip(found, [value] if variance is None else [value, variance]):  # noqa: B905
+                for name, array in by_group(f"model output{trial.place}", part, trial.data).items():
+                    # A model may fill and return the same buffer every time.
+                    groups[trial.groups[name]] = array.copy() if namespace(array) is np else array
+        return found
+
+    def _call(
+        self, trial: Trial, parameters: dict[str, Array], rng: np.random.Generator | None
+    ) -> tuple[Data, Data]:
+        visible = trial.visible(parameters, self.withheld)
         if self.differentiable:
             import jax.numpy as jnp
 
             visible = {name: jnp.asarray(value) for name, value in visible.items()}
-        try:
-            return self._function(visible)
-        except KeyError as error:
-            if not error.args or error.args[0] not in self._withheld:
-                raise
+        return outputs.call(self.function, trial, visible, rng)
+
+    def _noisy(self, z: Array, values: Array, extra: Array, rng: np.random.Generator) -> Data:
+        parameters = self.prior.batch(np.asarray(z)[None], self.observations.names)
+        values, extra = np.asarray(values)[None], None if extra is None else np.asarray(extra)[None]
+        return self.unflatten(self.observations.draw(parameters, values, extra, rng)[0])
+
+    def _require(self, action: str, possible: bool) -> None:
+        if not possible:
+            has = "only a log_likelihood" if self.has_prior else "only a log_density"
+            needs, has = ("a model", has) if self.data is None else ("noise", "a discrepancy")
             raise InputError(
-                f"model: reads {error}, a parameter of the noise, which is withheld from it. "
-                f"Pass Problem(shared=[{error}])."
-            ) from error
-
-    def _means(self, parameters: dict[str, Array]) -> dict[Any, Array]:
-        return by_group("model output", self._call(parameters), self.data)
-
-    def _scalar(self, parameters: dict[str, Array]) -> Array:
-        value = real_values("log_likelihood output", self._call(parameters))
-        if value.shape:
-            raise InputError(
-                f"log_likelihood: returned shape {value.shape}. Return one number: sum the terms."
-            )
-        return value
-
-    def _like_data(self, groups: dict[Any, Array]) -> Data:
-        return groups if isinstance(self.data, dict) else groups[None]
-
-    def _require_model(self, action: str) -> None:
-        if not self.has_residuals:
-            raise InputError(
-                f"Problem: {action} needs a model, and this problem has only a log_likelihood. "
+                f"Problem: {action} needs {needs}, and this problem has {has}. "
                 "Build it from model, data and noise."
             )
 
-    def _check_traceable(self) -> None:
-        import jax
 
-        try:
-            jax.eval_shape(lambda z: self.log_density(z), np.zeros(self.dimension))
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-            raise InputError(
-                "Problem: the function is marked differentiable, but JAX cannot trace it or the "
-                f"prior ({str(error).splitlines()[0]}). Use jax.numpy in place of numpy and math, "
-                "and jnp.where in place of `if`."
-            ) from error
-
-
-def _choose_function(model: Any, data: Data, noise: Any, log_likelihood: Any) -> Callable:
-    arguments = {"model": model, "data": data, "noise": noise, "log_likelihood": log_likelihood}
-    given = [name for name, value in arguments.items() if value is not None]
-    if given not in (["model", "data", "noise"], ["log_likelihood"]):
-        raise InputError(
-            f"Problem: received {', '.join(given) or 'only a prior'}. "
-            "Give either all of model, data and noise, or log_likelihood alone."
-        )
-    function = arguments[given[0]]
-    if not callable(function):
-        raise InputError(
-            f"Problem({given[0]}): received {reprlib.repr(function)}. "
-            "Give a function of the dict of parameters."
-        )
-    if model is not None and not isinstance(noise, Noise):
-        raise InputError(
-            f"Problem(noise): received {reprlib.repr(noise)}. Give rd.Noise(constant=...)."
-        )
-    return function
-
-
-def _is_differentiable(fn: object) -> bool:
-    if getattr(fn, "differentiable", False) is True:
-        return True
-    return isinstance(fn, functools.partial) and _is_differentiable(fn.func)
+def _flat(means: dict[Any, Array], reported: dict[Any, Array]) -> tuple[Array, Array | None]:
+    xp = namespace(*means.values(), *reported.values())
+    values = xp.concatenate([mean.ravel() for mean in means.values()])
+    if not reported:
+        return values, None
+    variances = [reported.get(name, np.zeros(mean.shape)).ravel() for name, mean in means.items()]
+    return values, xp.concatenate(variances)

@@ -57,12 +57,43 @@ class QuantileMap:
         self._cubics = np.stack([_monotone_cubic(place, column) for column in columns])
 
     def __call__(self, z: Array) -> Array:
+        """The values (..., *shape) at a flat z (..., size)."""
+        offset, (a, b, c, d) = self._locate(z)
+        return self._bound(((a * offset + b) * offset + c) * offset + d).reshape(
+            z.shape[:-1] + self.shape
+        )
+
+    def log_slope(self, z: Array) -> Array:
+        """The logarithm of the map's derivative."""
+        xp = namespace(z)
+        offset, (a, b, c, d) = self._locate(z)
+        y = ((a * offset + b) * offset + c) * offset + d
+        if self._has_low and self._has_high:
+            outer = np.log(self._high - self._low) - xp.logaddexp(0, y) - xp.logaddexp(0, -y)
+        elif self._has_low or self._has_high:
+            outer = y if self._has_low else -y
+        else:
+            outer = xp.logaddexp(y, -y) + np.log(self._width / 2)
+        return xp.log((3 * a * offset + 2 * b) * offset + c) + outer
+
+    def natural(self, z: np.ndarray) -> np.ndarray:
+        """The standardised value, or z itself where a tail is too heavy for that to be of use."""
+        grid = np.linspace(-4, 4, 97)
+        values = self(np.outer(grid, np.ones(z.shape[-1]))).reshape(len(grid), -1)
+        weights = np.exp(-(grid**2) / 2)
+        mean = np.average(values, axis=0, weights=weights)
+        sd = np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
+        # The quartiles lie 8 nodes from the middle. An exponential reaches 9 times their distance.
+        heavy = np.abs(values - values[48]).max(axis=0) > 12 * (values[56] - values[40])
+        return np.where(heavy, z, (self(z).reshape(z.shape) - mean) / sd)
+
+    def _locate(self, z: Array) -> tuple[Array, Array]:
+        """The distance of each element from its node, and its cubic's coefficients."""
         xp = namespace(z)
         position = xp.floor(xp.arcsinh(xp.nan_to_num(z)) / _SPACING) + _HALF + 1
         piece = xp.clip(position, 0, len(_NODES)).astype(int)
         offset = z - xp.asarray(_NODES)[xp.maximum(piece - 1, 0)]
-        a, b, c, d = xp.asarray(self._cubics)[xp.arange(len(z)), piece].T
-        return self._bound(((a * offset + b) * offset + c) * offset + d).reshape(self.shape)
+        return offset, xp.moveaxis(xp.asarray(self._cubics)[xp.arange(z.shape[-1]), piece], -1, 0)
 
     def _unbound(self, x: np.ndarray) -> np.ndarray:
         if not (self._has_low or self._has_high):

@@ -1,33 +1,36 @@
 """Posterior draws with a verdict on their convergence, stored in ArviZ's layout."""
 
 import json
-import math
 import os
+import textwrap
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from retrodict.errors import InputError
+from retrodict.errors import InputError, check_count
+from retrodict.problem.arrays import Data
+from retrodict.problem.noise import Noise
+from retrodict.problem.outputs import Outputs
 from retrodict.problem.problem import Problem
-from retrodict.results import table
-from retrodict.results.predictive import UNGROUPED, named, predictions
-from retrodict.runtime.folder import FORMAT, atomic, read_manifest
-
-RESULT_FILE = "result.nc"
-STORED_PREDICTIONS = 200
+from retrodict.results import predictive, residuals, store, table
+from retrodict.results.forecast import forecast
+from retrodict.results.predictive import STORED_PREDICTIONS
+from retrodict.results.store import RESULT_FILE, UNGROUPED
+from retrodict.runtime.folder import FORMAT, atomic
+from retrodict.runtime.job import Folder, Job
 
 
 class Result:
     """Equally weighted posterior draws, and how they were obtained.
 
-    Everything is held in `tree`. With the `problem` that was sampled, `predict` runs the model;
-    without it, `predict` picks from the stored predictions.
+    Everything is held in `tree`. With the `problem` that was sampled, `predict` can run the model
+    and draw fresh noise; without it, `predict` picks from the stored predictions.
     """
 
     def __init__(self, tree: xr.DataTree, problem: Problem | None = None) -> None:
@@ -38,6 +41,7 @@ class Result:
         self.evaluations = int(tree.attrs["evaluations"])
         self.rounds = int(tree.attrs["rounds"])
         self.warnings: list[str] = json.loads(tree.attrs["warnings"])
+        self.notes: list[str] = json.loads(tree.attrs.get("notes", "[]"))
         self.log_evidence: float | None = tree.attrs.get("log_evidence")
         self.log_evidence_error: float | None = tree.attrs.get("log_evidence_error")
 
@@ -56,20 +60,37 @@ class Result:
         seed: int,
         log_evidence: float | None = None,
         log_evidence_error: float | None = None,
+        outputs: np.ndarray | None = None,
+        variances: np.ndarray | None = None,
+        ess: float | None = None,
+        notes: Sequence[str] = (),
+        tables: Mapping[str, pd.DataFrame] | None = None,
     ) -> Self:
         """Assemble a result from arrays (chain, draw, ...); `latent` holds z.
 
-        Each warning is a sentence that says why the run has not converged and what to do.
+        Parameters
+        ----------
+        warnings, notes
+            Sentences. A warning says why the run has not converged and what to do.
+        outputs, variances
+            The model's flat outputs (chain, draw, m) and the variances that it reported. Without
+            them, a model with noise is run at about 200 draws.
+        ess
+            The effective size of draws that are not Markov chains.
+        tables
+            Stored with the draws, such as "stages" and "failures".
         """
         latent = np.asarray(latent)
-        chains, length = latent.shape[:2]
-        coords = {"chain": np.arange(chains), "draw": np.arange(length)}
+        coords = {"chain": np.arange(latent.shape[0]), "draw": np.arange(latent.shape[1])}
         # JAX sorts a dict's keys; put them back in the order of the prior.
-        order = dict.fromkeys(problem.parameters(np.zeros(problem.dimension)))
+        order = dict.fromkeys(problem.prior.names) | dict(posterior)
+        fit, remarks = _fit(problem, latent, outputs, variances, np.random.default_rng(seed))
         groups = {
-            "posterior": _dataset({n: posterior[n] for n in order | dict(posterior)}, coords),
-            "sample_stats": _dataset(sample_stats, coords),
-            "latent": _dataset({"z": latent}, coords),
+            "posterior": store.dataset({name: posterior[name] for name in order}, coords),
+            "sample_stats": store.dataset(sample_stats, coords),
+            "latent": store.dataset({"z": latent}, coords),
+            **fit,
+            **{name: store.from_frame(name, frame) for name, frame in (tables or {}).items()},
         }
         attrs = {
             "inference_library": "retrodict",
@@ -80,17 +101,19 @@ class Result:
             "evaluations": int(evaluations),
             "rounds": int(rounds),
             "warnings": json.dumps(list(warnings)),
+            "notes": json.dumps([*notes, *remarks]),
             "grouped": int(isinstance(problem.data, dict)),
+            "approximate_likelihood": int(problem.discrepancy is not None),
+            "experiments": json.dumps(
+                {t.name: list(t.groups.items()) for t in problem.trials if t.name}
+            ),
         }
-        evidence = {"log_evidence": log_evidence, "log_evidence_error": log_evidence_error}
-        attrs |= {key: float(value) for key, value in evidence.items() if value is not None}
-        if problem.has_residuals:
-            count = min(length, math.ceil(STORED_PREDICTIONS / chains))
-            kept = np.arange(count) * length // count
-            clean, noisy = predictions(problem, latent[:, kept], np.random.default_rng(seed))
-            groups["observed_data"] = _dataset(named(problem.data), {})
-            groups["posterior_predictive"] = _dataset(noisy, coords | {"draw": kept})
-            groups["model_output"] = _dataset(clean, coords | {"draw": kept})
+        numbers = {
+            "log_evidence": log_evidence,
+            "log_evidence_error": log_evidence_error,
+            "ess": ess,
+        }
+        attrs |= {key: float(value) for key, value in numbers.items() if value is not None}
         return cls(xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), **groups}), problem)
 
     @property
@@ -113,42 +136,91 @@ class Result:
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
         """Mean, sd, quantiles, the mean's Monte Carlo error, ESS and R-hat of every scalar."""
-        return table.tabulate(self.posterior)
+        return table.tabulate(self.posterior, self.tree.attrs.get("ess"))
+
+    @property
+    def ess(self) -> float:
+        """The smallest effective sample size of any parameter."""
+        return float(self.diagnostics["ess"].min())
+
+    @property
+    def stages(self) -> pd.DataFrame:
+        """A row for each stage of a method that has them."""
+        return self._table("stages")
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        """A row for each failed run of the model."""
+        return self._table("failures")
 
     def summary(self) -> str:
         """The verdict in words, followed by the table of estimates."""
-        chains, length = self.latent.shape[:2]
         lines = ["Converged." if self.converged else "Not converged: do not rely on these numbers."]
         lines += [f"- {warning}" for warning in self.warnings]
-        lines.append(
-            f"{self.method}: {chains:,} × {length:,} draws from {self.evaluations:,} evaluations; "
-            f"smallest ESS {self.diagnostics['ess'].min():.0f}, "
-            f"largest R-hat {self.diagnostics['rhat'].max():.3f}."
-        )
+        lines.append(self._effort())
         if self.log_evidence is not None:
             error = "" if self.log_evidence_error is None else f" ± {self.log_evidence_error:.2g}"
             lines.append(f"Log evidence {self.log_evidence:.2f}{error}.")
-        return "\n".join([*lines, "", table.render(self.diagnostics)])
+        lines += [f"Note: {note}" for note in self.notes]
+        wrapper = textwrap.TextWrapper(
+            table.WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+        )
+        return "\n".join([*map(wrapper.fill, lines), "", table.render(self.diagnostics)])
 
     def predict(
-        self, draws: int = STORED_PREDICTIONS, *, noise: bool = True, seed: int = 0
+        self,
+        draws: int = STORED_PREDICTIONS,
+        *,
+        conditions: Mapping[str, Any] | None = None,
+        experiment: str | None = None,
+        noise: bool | Noise = True,
+        seed: int = 0,
+        workers: object = None,
+        out: Folder | None = None,
     ) -> xr.DataArray | xr.Dataset:
-        """Predicted data (draw, ...) at random posterior draws; a Dataset for groups of data."""
-        if "model_output" not in self.tree.children:
+        """Predicted data (draw, ...) at random posterior draws; a Dataset for groups of data.
+
+        Parameters
+        ----------
+        conditions
+            Run the model under these. Failed runs are left out, with a warning, and counted in
+            the attribute "failures".
+        experiment
+            The experiment to predict, or whose noise, own parameters and other conditions to
+            keep. Without it, new conditions make a new experiment, with own parameters from
+            their prior.
+        noise
+            Whether to add the noise, or a `Noise` to add in its place.
+        workers, out
+            As in `sample`, for the runs of a black box.
+        """
+        check_count("predict(draws)", draws, 1)
+        job = Job(caller="predict", seed=seed, workers=workers, out=out)
+        if "observed_data" not in self.tree.children:
             raise InputError(
                 "predict: the problem has only a log_likelihood, which predicts no data. "
                 "Build it from model, data and noise."
             )
-        if not isinstance(draws, int | np.integer) or draws < 1:
-            raise InputError(f"predict(draws): received {draws!r}. Give a whole number above zero.")
-        rng = np.random.default_rng(seed)
-        if self.problem is None:
-            values = self._stored_predictions(draws, noise, rng)
+        experiments = json.loads(self.tree.attrs.get("experiments", "{}"))
+        if experiment is not None and experiment not in experiments:
+            raise InputError(
+                f"predict(experiment): received {experiment!r}, but the problem has "
+                f"{list(experiments) or 'no experiments'}. Give one of its names, or none."
+            )
+        rng, attrs = np.random.default_rng(seed), {}
+        if conditions or isinstance(noise, Noise) or "model_output" not in self.tree.children:
+            problem, z = self._attached("this prediction runs it"), self._draws(draws, rng)
+            values, attrs["failures"] = forecast(
+                problem, z, conditions or {}, experiment, noise, job
+            )
         else:
-            clean, noisy = predictions(self.problem, _pick(self.latent, draws, rng), rng)
-            values = noisy if noise else clean
-        dataset = _dataset(values, {"draw": np.arange(draws)})
-        return dataset if self.tree.attrs["grouped"] else dataset[UNGROUPED]
+            values = self._measured(draws, noise, rng)
+            if experiment is not None:
+                values = {group: values[whole] for group, whole in experiments[experiment]}
+        arrays = store.named(values)
+        found = store.dataset(arrays, {"draw": np.arange(len(next(iter(arrays.values()))))})
+        grouped = isinstance(values, dict) and None not in values
+        return (found if grouped else found[UNGROUPED]).assign_attrs(attrs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a netCDF file atomically: `path` itself, or result.nc if `path` is a folder."""
@@ -161,68 +233,88 @@ class Result:
         verdict = "converged" if self.converged else "not converged"
         return f"<Result of {self.method}, {verdict}: {', '.join(map(str, self.posterior))}>"
 
-    def _stored_predictions(
-        self, draws: int, noise: bool, rng: np.random.Generator
-    ) -> dict[str, np.ndarray]:
-        stored = self.tree["posterior_predictive" if noise else "model_output"].to_dataset()
-        index = np.arange(stored.sizes["chain"] * stored.sizes["draw"])
-        if draws > max(len(index), STORED_PREDICTIONS):
+    def _table(self, name: str) -> pd.DataFrame:
+        group = self.tree.children.get(name)
+        return pd.DataFrame() if group is None else store.to_frame(group)
+
+    def _effort(self) -> str:
+        chains, length = self.latent.shape[:2]
+        if "rhat" in self.diagnostics:
+            return (
+                f"{self.method}: {chains:,} × {length:,} draws from {self.evaluations:,} "
+                f"evaluations; smallest ESS {self.ess:.0f}, "
+                f"largest R-hat {self.diagnostics['rhat'].max():.3f}."
+            )
+        failed = f", of which {len(self.failures):,} failed" * (len(self.failures) > 0)
+        return (
+            f"{self.method}: {chains * length:,} draws with ESS {self.ess:.0f}, from "
+            f"{self.evaluations:,} model runs in {self.rounds:,} round{'s' * (self.rounds != 1)}"
+            f"{failed}."
+        )
+
+    def _attached(self, reason: str) -> Problem:
+        if self.problem is None:
             raise InputError(
-                f"predict(draws): received {draws}, but a loaded result has no model and stores "
-                f"only {len(index)} predictions. Ask for fewer, or attach the model with "
+                f"predict: a loaded result has no model, and {reason}. Attach the problem with "
                 "rd.Result(result.tree, problem)."
             )
-        chosen = _pick(index[None], draws, rng)
-        return {
-            str(name): values.to_numpy().reshape(-1, *values.shape[2:])[chosen]
-            for name, values in stored.items()
-        }
+        return self.problem
+
+    def _draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        pooled = np.concatenate(self.latent).astype(float)
+        return pooled[predictive.pick(len(pooled), count, rng)]
+
+    def _measured(self, draws: int, noise: bool, rng: np.random.Generator) -> Data:
+        """Predictions at the measured points. A black box is not run again."""
+        stored = self.tree.children["model_output"]
+        count = stored.sizes["chain"] * stored.sizes["draw"]
+        if draws > max(count, STORED_PREDICTIONS):
+            self._attached(f"stores only {count} predictions, not {draws}")
+        rows, problem = predictive.pick(count, draws, rng), self.problem
+        if problem is None:
+            group = self.tree.children["posterior_predictive"] if noise else stored
+            values = {str(n): np.concatenate(v.values)[rows] for n, v in group.data_vars.items()}
+            return values if self.tree.attrs["grouped"] else values[UNGROUPED]
+        if problem.differentiable:
+            z = self._draws(draws, rng)
+            outputs = predictive.compute(problem, z, rng)
+        else:
+            z = np.concatenate(self.latent[:, stored["draw"].to_numpy()])[rows]
+            reported = self.tree.children.get("model_variance")
+            variances = None if reported is None else store.flat(reported)[rows]
+            outputs = Outputs(store.flat(stored)[rows], variances, {})
+        flat = predictive.with_noise(problem, z, outputs, rng) if noise else outputs.values
+        return problem.unflatten(flat)
 
 
 def load(path: str | os.PathLike[str]) -> Result:
     """Read a result into memory, from a run folder or from a file written by `Result.save`."""
-    file = Path(path)
-    if not file.exists():
-        raise InputError(f"{path}: does not exist. Give a run folder or a result file.")
-    if file.is_dir():
-        file /= RESULT_FILE
-        if not file.exists():
-            if (kind := read_manifest(path)["kind"]) != "sample":
-                remedy = (
-                    "Use retrodict.plasma.load." if kind == "plasma" else "Give another folder."
-                )
-                raise InputError(f"{path}: holds a {kind!r} run, not one of rd.sample. {remedy}")
-            raise InputError(f"{path}: the run has no result yet. Run it again to finish it.")
-    try:
-        with xr.open_datatree(file, engine="h5netcdf") as opened:
-            tree = opened.load()
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"{file}: cannot be read as netCDF ({error}). Give a file written by Result.save."
-        ) from error
-    if tree.attrs.get("inference_library") != "retrodict" or "posterior" not in tree.children:
-        raise InputError(f"{file}: is not a Retrodict result. Give a file written by Result.save.")
-    if tree.attrs["format"] > FORMAT:
-        raise InputError(
-            f"{file}: has format {tree.attrs['format']}, and this version of Retrodict reads up "
-            f"to format {FORMAT}. Upgrade Retrodict."
-        )
-    return Result(tree)
+    return Result(store.read_tree(path))
 
 
-def _dataset(arrays: Mapping[str, np.ndarray], coords: dict[str, np.ndarray]) -> xr.Dataset:
-    """Label the leading axes by `coords`, and the rest name_dim_0, name_dim_1 and so on."""
-    variables = {}
-    for name, values in arrays.items():
-        extra = [f"{name}_dim_{axis}" for axis in range(np.ndim(values) - len(coords))]
-        variables[name] = ([*coords, *extra], np.asarray(values))
-    dataset = xr.Dataset(variables, coords)
-    return dataset.assign_coords(
-        {dim: np.arange(size) for dim, size in dataset.sizes.items()} | coords
+def _fit(
+    problem: Problem,
+    latent: np.ndarray,
+    values: np.ndarray | None,
+    variances: np.ndarray | None,
+    rng: np.random.Generator,
+) -> tuple[dict[str, xr.Dataset], list[str]]:
+    """The groups that hold the data and their predictions, and the notes on the residuals."""
+    if problem.data is None:
+        return {}, []
+    groups = {"observed_data": store.dataset(store.named(problem.data), {})}
+    chains, length = latent.shape[:2]
+    width = problem.observed.size
+    if not problem.has_residuals and np.shape(values) != (chains, length, width):
+        return groups, []
+    kept = predictive.kept_draws(chains, length, None if values is None else width)
+    z = np.concatenate(latent[:, kept]).astype(float)
+    if values is None:
+        outputs = predictive.compute(problem, z, rng)
+    else:
+        reported = None if variances is None else np.concatenate(variances[:, kept])
+        outputs = Outputs(np.concatenate(values[:, kept]), reported, {})
+    groups |= predictive.groups(
+        problem, z, outputs, {"chain": np.arange(chains), "draw": kept}, rng
     )
-
-
-def _pick(values: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`count` of the (chain, draw, ...) values, repeating none until all have been used."""
-    pooled = values.reshape(-1, *values.shape[2:])
-    return pooled[np.resize(rng.permutation(len(pooled)), count)]
+    return groups, residuals.notes(problem, z, outputs) if problem.has_residuals else []
