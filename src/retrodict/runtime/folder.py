@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -25,13 +25,20 @@ class RunFolder:
 
     A folder resumes if its `kind` and `fingerprint` match, so the fingerprint must cover
     everything that makes earlier work unusable. `settings` may differ and replace the stored ones;
-    those are then in `previous_settings`, which is None for a new folder.
+    those are then in `previous_settings`, which is None for a new folder. `check` is called once
+    the folder is held and before anything is written, and may refuse it by raising.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], *, kind: str, fingerprint: str, settings: dict[str, Any]
+        self,
+        path: str | os.PathLike[str],
+        *,
+        kind: str,
+        fingerprint: str,
+        settings: dict[str, Any],
+        check: Callable[[], None] = lambda: None,
     ) -> None:
-        self.path = Path(path)
+        self.path, self._check = Path(path), check
         self.previous_settings: dict[str, Any] | None = None
         self._manifest = {
             "format": FORMAT,
@@ -56,6 +63,7 @@ class RunFolder:
             on_failure.callback(self._lease.release)
             # Another process may have come and gone between the first look and the lease.
             self.previous_settings = self._stored_settings()
+            self._check()
             for leftover in self.path.rglob(f"{_PARTIAL}*"):
                 leftover.unlink()
             with atomic(self.path / MANIFEST) as temporary:
@@ -65,6 +73,12 @@ class RunFolder:
 
     def __exit__(self, *exception: object) -> None:
         self._lease.release()
+
+    def disown(self) -> None:
+        """Open the folder to any inputs, since it holds no work and the user will mend them."""
+        manifest = read_manifest(self.path) | {"fingerprint": None}
+        with atomic(self.path / MANIFEST) as temporary:
+            temporary.write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 
     def _stored_settings(self) -> dict[str, Any] | None:
         """The settings of the run to resume, or None if there is none. Refuses anything else."""
@@ -85,6 +99,8 @@ class RunFolder:
                 "Choose a new or empty folder."
             )
         stored = read_manifest(self.path)
+        if stored["fingerprint"] is None:
+            return None
         if stored["kind"] != self._manifest["kind"]:
             raise InputError(
                 f"{self.path}: holds a {stored['kind']!r} run, not a {self._manifest['kind']!r} "

@@ -90,11 +90,14 @@ class Reporter:
             self._write()
             self._clock.start()
 
-    def tell(self) -> None:
-        """Call `progress`. What it raised on the clock's thread is raised here."""
+    def check(self) -> None:
+        """Raise what `progress` raised on the clock's thread."""
         if error := self._error:
             self._error = None
             raise error
+
+    def tell(self) -> None:
+        self.check()
         if self._progress:
             with self._turn:
                 self._progress(self._status())
