@@ -1,7 +1,6 @@
 """What a program is given, what is read from it, and what is checked before a study."""
 
 import json
-import os
 import shutil
 
 import cloudpickle
@@ -206,7 +205,7 @@ def test_a_failure_gives_the_status_the_logs_and_the_folder(tmp_path):
     program = shell("seq 100; echo diverged >&2; exit $1", "{{ k }}", "mesh.dat")
     with pytest.raises(ModelFailure) as failure:
         program.prepare(["k"], tmp_path / "run")({"k": 3.0})
-    message, kept = str(failure.value), tmp_path / "run" / "failed" / "001"
+    message, (kept,) = str(failure.value), tmp_path.glob("run/failed/*")
     assert all(part in message for part in ("status 3", "diverged", "100", str(kept), "mesh.dat"))
     assert "\n  50\n" not in message
     assert (kept / "stderr.log").read_text() == "diverged\n"
@@ -221,14 +220,20 @@ def test_folders_are_cleaned_and_failures_are_capped(tmp_path, monkeypatch):
     script = "seq 9999 | tee big; echo 1 >small; exit $1"
     program = shell(script, "{{ k }}", keep_failed=2).prepare(["k"], tmp_path / "run")
     assert len(program({"k": 0})) == 9999
-    for message in ("failed/001", "failed/002", "keep_failed is 2"):
+    for message in ("files are in", "files are in", "keep_failed is 2"):
         with pytest.raises(ModelFailure, match=message):
             program({"k": 1})
-    assert not os.listdir("run/scratch")
-    assert len(os.listdir("run/failed")) == 2
-    kept = tmp_path / "run" / "failed" / "002"
+    assert not list(tmp_path.glob("run/scratch/*"))
+    _, kept = tmp_path.glob("run/failed/*")
     assert sum(file.stat().st_size for file in kept.iterdir()) < 5000
     assert (kept / "small").exists() and (kept / "stdout.log").read_text().endswith("9999\n")
+    with pytest.raises(ModelFailure, match="files are in"):
+        program.prepare(["k"], tmp_path / "run")({"k": 1})
+
+
+@pytest.mark.parametrize(("launcher", "threads"), [("", 4), ("mpirun", 1)])
+def test_cores_go_to_threads_or_to_ranks(launcher, threads):
+    assert shell("echo $OMP_NUM_THREADS", launcher, resources={"cores": 4})({}) == threads
 
 
 def test_a_broken_disk_or_script_is_not_blamed_on_the_parameters(tmp_path):

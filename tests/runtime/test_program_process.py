@@ -95,7 +95,7 @@ def test_a_killed_caller_takes_the_run_with_it(tmp_path, number):
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.DEVNULL) as caller:
         until(lambda: len(noted(pids)) == 3)
         caller.send_signal(number)
-    until(lambda: not living(pids) and not os.listdir("scratch"))
+    until(lambda: not living(pids) and not list(tmp_path.glob("scratch/*")))
 
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI")

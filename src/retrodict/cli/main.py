@@ -20,6 +20,8 @@ app = typer.Typer(
 )
 app.add_typer(plasma.app, name="plasma")
 
+RunFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]
+
 
 def _show_version(asked: bool) -> None:
     if asked:
@@ -41,7 +43,57 @@ def main(
 
 
 @app.command()
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")]) -> None:
+def run(
+    study: Annotated[Path, typer.Argument(metavar="STUDY", help="A study.toml or a tmcmc.par.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The run folder; by default in runs/, beside the study."),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Fixes the random numbers.")] = None,
+    workers: Annotated[
+        str | None, typer.Option(metavar="N", help="A count, or a Dask scheduler's address.")
+    ] = None,
+    ess: Annotated[
+        float | None, typer.Option(metavar="N", help="The effective sample size to reach.")
+    ] = None,
+    max_time: Annotated[
+        str | None, typer.Option(metavar="TIME", help='When to stop, such as "11 h".')
+    ] = None,
+    reuse: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="A folder to borrow model runs from.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Run the model once, and estimate the cost.")
+    ] = False,
+) -> None:
+    """Run a study. Options override its [run] table. Running again resumes."""
+    folder = out or study.parent / "runs" / study.stem
+    lenders = list(map(str, reuse)) if reuse else None
+    given = {"seed": seed, "workers": workers, "ess": ess, "max_time": max_time, "reuse": lenders}
+    resume = f"Interrupted. Run the same command to resume from the finished runs in {folder}."
+    with failures_explained("Interrupted." if dry_run else resume):
+        from retrodict.cli import running
+
+        plan = running.read_plan(study, folder, {k: v for k, v in given.items() if v is not None})
+        if dry_run:
+            from retrodict.cli.dry_run import rehearse
+
+            typer.echo(rehearse(plan))
+        else:
+            conclude(running.execute(plan, folder))
+
+
+@app.command()
+def status(folder: RunFolder) -> None:
+    """Show a run's stage, runs, failures, use of workers and time left."""
+    from retrodict.runtime.status import read_status
+
+    with failures_explained():
+        typer.echo(read_status(folder).describe())
+
+
+@app.command()
+def report(folder: RunFolder) -> None:
     """Summarise a run. For a plasma run, finished or not, also rewrite report.html."""
     from retrodict.runtime.folder import atomic, read_manifest
 
@@ -55,9 +107,9 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run fol
                 write_report(rec, temporary)
             conclude(rec, page)
         else:
-            from retrodict.results.result import load
+            from retrodict.cli.results import stored
 
-            conclude(load(folder))
+            conclude(stored(folder))
 
 
 def _keep_compiled_code() -> None:

@@ -7,8 +7,13 @@ from contextlib import ExitStack, contextmanager
 import typer
 from rich import progress
 from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from retrodict.runtime.status import Status
 
 _LOG_LINES = 20
+_SHORTEST_GAP, _LONGEST_GAP = 10.0, 600.0  # s
 
 
 @contextmanager
@@ -34,6 +39,27 @@ def progress_display(unit: str, notice: str) -> Iterator[Callable[[int, int], No
             show(done)
 
         yield update
+
+
+@contextmanager
+def status_display() -> Iterator[Callable[[Status], None]]:
+    """A callback for a run's status. A log gets each new stage, and ever fewer lines between."""
+    console = Console(stderr=True)
+    if console.is_interactive:
+        with Live(console=console, auto_refresh=False, transient=True) as live:
+            yield lambda status: live.update(Text(status.describe()), refresh=True)
+        return
+    stage, shown, ended = "", 0.0, False
+
+    def log(status: Status) -> None:
+        nonlocal stage, shown, ended
+        gap = min(max(shown / 4, _SHORTEST_GAP), _LONGEST_GAP) if status.stage == stage else 1.0
+        is_last = status.state != "running" and status.evaluations > 0
+        if not ended and (is_last or status.elapsed - shown >= gap):
+            stage, shown, ended = status.stage, status.elapsed, is_last
+            console.out(status.describe(), highlight=False)
+
+    yield log
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import copy
 import errno
 import os
+import re
 import shutil
 import signal
 from collections.abc import Mapping, Sequence
@@ -24,10 +25,12 @@ from retrodict.runtime.program_process import STDERR, STDOUT, Launch, tail
 from retrodict.runtime.program_scratch import Scratch
 from retrodict.runtime.program_settings import Settings
 from retrodict.runtime.program_templates import SEED
+from retrodict.runtime.shipping import environment as thread_limits
 
 Paths: TypeAlias = Folder | Sequence[Folder] | Mapping[str, Folder]
 
 _LARGEST_SEED = 900_000_000  # The most that Marsaglia's generator takes, as in LAMMPS.
+_LAUNCHER = re.compile(r"\b(mpirun|mpiexec|srun|aprun|jsrun)\b")
 _FULL_BYTES = 1_000_000
 
 
@@ -92,7 +95,7 @@ class Program:
         place = None if settings.scratch is None else home / settings.scratch
         self._scratch = Scratch(place, settings.keep_failed)
         self.stochastic = SEED in self._inputs.names
-        self.resources = settings.resources.model_dump()
+        self.resources, self.timeout = settings.resources.model_dump(), settings.timeout
 
     def __repr__(self) -> str:
         return f"Program({list(self._settings.command)})"
@@ -117,6 +120,7 @@ class Program:
             shutil.rmtree(own, ignore_errors=True)
             place = self._scratch.place or own
             prepared._scratch = replace(self._scratch, place=place, failed=own.with_name("failed"))
+            prepared._scratch.make_room()
         elif self._settings.resources.nodes > 1:  # Other nodes cannot see our temporary folder.
             prepared._scratch = replace(self._scratch, place=self._scratch.place or Path.cwd())
         return prepared
@@ -145,9 +149,11 @@ class Program:
 
     def _run(self, values: Mapping[str, Any], folder: Path) -> None:
         settings = self._settings
-        launch = Launch(
-            *self._inputs.write(values, folder), folder, settings.stdin, settings.timeout
-        )
+        command, variables = self._inputs.write(values, folder)
+        # Under a launcher, the cores go to ranks of one thread each.
+        launched = settings.resources.nodes > 1 or any(map(_LAUNCHER.search, settings.command))
+        variables = thread_limits(1 if launched else settings.resources.cores) | variables
+        launch = Launch(command, variables, folder, settings.stdin, settings.timeout)
         if settings.resources.nodes > 1:
             status = launch.queued(settings.resources, settings.sbatch)
         else:

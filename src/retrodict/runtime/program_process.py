@@ -69,10 +69,12 @@ class Launch:
 
     def queued(self, resources: Resources, options: Sequence[str]) -> int | None:
         """The exit status of a SLURM job. A job that was refused or cancelled is sent again."""
-        exports = [f"{name}={value}" for name, value in self.environment.items()]
-        command = shlex.join(["env", *exports, *self.command] if exports else self.command)
+        exports = shlex.join(f"{name}={value}" for name, value in self.environment.items())
         stdin = shlex.quote(str(self.stdin or os.devnull))
-        script = f"#!/bin/sh\n: >{_STARTED}\n{command} <{stdin}\necho $? >{_STATUS}\n"
+        script = (
+            f"#!/bin/sh\n: >{_STARTED}\nexport {exports}\n"
+            f"{shlex.join(self.command)} <{stdin}\necho $? >{_STATUS}\n"
+        )
         (self.folder / _SCRIPT).write_bytes(os.fsencode(script))
         for attempt in range(_SUBMISSIONS):
             time.sleep(attempt * _RESUBMIT_SECONDS)

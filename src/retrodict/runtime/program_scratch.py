@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,8 @@ from retrodict.runtime.program_process import STDERR, STDOUT
 
 FAILED_BYTES = 10_000_000  # for each kept folder
 _LOG_BYTES = 1_000_000
+_FIRST_RUNS = 3
+_PREFIX = "retrodict-"
 
 
 def _temporary() -> Path:
@@ -32,21 +34,29 @@ class Scratch:
         if self.place is not None:
             self.place.mkdir(parents=True, exist_ok=True)
         # Its clean-up also removes what a program has made read-only.
-        with tempfile.TemporaryDirectory("", "retrodict-", self.place, True) as name:
+        with tempfile.TemporaryDirectory("", _PREFIX, self.place, True) as name:
             yield Path(name)
 
     def save(self, folder: Path) -> Path | None:
-        """Move a failed run's files to the first free place among the kept, if there is one."""
-        for count in range(1, self.keep + 1):
-            kept = self.failed / f"{count:03}"
-            # Making the folder claims it, also against workers on other machines.
-            with suppress(FileExistsError):
-                kept.mkdir(parents=True)
-                _trim(folder)
-                for entry in folder.iterdir():
-                    shutil.move(entry, kept)
-                return kept
+        """Move a failed run's folder among the kept, if there is room."""
+        if len(self._kept()) >= self.keep:
+            return None
+        _trim(folder)
+        self.failed.mkdir(parents=True, exist_ok=True)
+        kept = Path(shutil.move(folder, self.failed / folder.name.removeprefix(_PREFIX)))
+        if len(self._kept()) <= self.keep:
+            return kept
+        shutil.rmtree(kept, ignore_errors=True)  # Another worker has taken the last place.
         return None
+
+    def make_room(self) -> None:
+        """Drop the oldest, so that a fresh start can always show why its first runs failed."""
+        kept = sorted(self._kept(), key=os.path.getmtime, reverse=True)
+        for folder in kept[max(self.keep - _FIRST_RUNS, 0) :]:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _kept(self) -> list[Path]:
+        return list(self.failed.glob("*"))
 
 
 def _trim(folder: Path) -> None:

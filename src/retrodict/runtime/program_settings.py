@@ -50,6 +50,7 @@ def _check_inside(name: str | Path) -> None:
 
 
 Word = Annotated[str, BeforeValidator(_word)]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Placed = Annotated[dict[str, Path], BeforeValidator(_placed)]
 
 
@@ -95,7 +96,7 @@ class Settings(Table):
     templates: Placed = Field(default={})
     files: Placed = Field(default={})
     stdin: Path | None = None
-    environment: dict[str, Word] = Field(default={})
+    environment: dict[Variable, Word] = Field(default={})
     output: dict[str, Output] = Field(default={UNGROUPED: Output()})
     timeout: Seconds | None = None
     resources: Resources = Resources()

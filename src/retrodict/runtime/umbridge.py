@@ -85,6 +85,7 @@ class UMBridge:
     ) -> None:
         given = {k: v for k, v in locals().items() if k in Settings.model_fields and v is not None}
         self._settings = validated(Settings, given, "UMBridge")
+        self.timeout = self._settings.timeout
 
     def __repr__(self) -> str:
         return f"UMBridge({self._settings.url!r}, {self._settings.name!r})"

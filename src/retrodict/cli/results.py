@@ -1,0 +1,75 @@
+"""Results in a run folder, in files that a spreadsheet or an editor opens."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from retrodict.cli.outcome import Outcome
+from retrodict.errors import InputError
+from retrodict.results import answers
+from retrodict.results.result import Result, load
+from retrodict.results.store import RESULT_FILE
+from retrodict.runtime.folder import atomic
+
+SUMMARY, ANSWER = "summary.txt", "result.json"
+
+
+@dataclass(frozen=True)
+class _Stored:
+    converged: bool
+    text: str
+
+    def summary(self) -> str:
+        return self.text
+
+
+def stored(folder: Path) -> Outcome:
+    """The result in a run folder of any method."""
+    if (folder / RESULT_FILE).exists():
+        return load(folder)
+    try:
+        converged = json.loads((folder / ANSWER).read_text(encoding="utf-8"))["converged"]
+        return _Stored(converged, (folder / SUMMARY).read_text(encoding="utf-8").rstrip("\n"))
+    except FileNotFoundError:
+        raise InputError(
+            f"{folder}: the run has no result yet. See `retrodict status`, or run it again."
+        ) from None
+
+
+def export(result: Any, folder: Path) -> list[str]:
+    """Write what the method has not written itself. Returns the names of the readable files."""
+    if isinstance(result, Result):
+        # A run that a limit has cut short leaves an earlier, better result in place.
+        _export_draws(load(folder), folder)
+    elif not (folder / ANSWER).exists():
+        answers.store(result, folder)
+    return sorted(
+        f.name for f in folder.iterdir() if f.suffix == ".csv" or f.name in (SUMMARY, ANSWER)
+    )
+
+
+def _export_draws(result: Result, folder: Path) -> None:
+    draws = result.posterior.sizes["chain"] * result.posterior.sizes["draw"]
+    columns = [values.to_numpy().reshape(draws, -1) for values in result.posterior.values()]
+    tables = {
+        "posterior.csv": pd.DataFrame(np.hstack(columns), columns=result.diagnostics.index),
+        "estimates.csv": result.diagnostics.reset_index(names="parameter", allow_duplicates=True),
+        "failures.csv": result.failures,
+    }
+    for name, table in tables.items():
+        if table.empty:
+            (folder / name).unlink(missing_ok=True)
+            continue
+        with atomic(folder / name) as temporary:
+            table.rename(columns=_inert).map(_inert).to_csv(temporary, index=False)
+    with atomic(folder / SUMMARY) as temporary:
+        temporary.write_text(result.summary() + "\n", encoding="utf-8")
+
+
+def _inert(cell: Any) -> Any:
+    """Keep a spreadsheet from taking text for a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
