@@ -151,3 +151,45 @@ p.log_density(np.ones(3)), p.simulate(np.ones(3), np.random.default_rng()), p.fi
 sys.exit("jax" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+DENSITIES = [
+    (priors.uniform(-1, [2, 3]), stats.uniform(-1, [3, 4])),
+    (priors.loguniform(0.1, 50), stats.loguniform(0.1, 50)),
+    (priors.normal(1, 2, shape=(2, 2)), stats.norm(1, 2)),
+    (priors.lognormal(1, 0.5), stats.lognorm(0.5, scale=np.e)),
+    (priors.halfnormal(3), stats.halfnorm(scale=3)),
+    (
+        priors.multivariate_normal([1, 2], [[2, 1], [1, 3]]),
+        stats.multivariate_normal([1, 2], [[2, 1], [1, 3]]),
+    ),
+    *((same, same) for same in [stats.gamma([2, 3]), stats.beta(2, 5), stats.cauchy(1, 2)]),
+]
+
+
+@pytest.mark.parametrize(("prior", "exact"), DENSITIES)
+def test_batches_inverses_and_densities(prior, exact):
+    joint = Priors({"x": prior})
+    z = np.random.default_rng(0).standard_normal((4000, joint.size))
+    values = joint.batch(z)["x"]
+    np.testing.assert_allclose(values[7], joint(z[7])["x"])
+    np.testing.assert_allclose(joint.invert({"x": values}), z, atol=1e-9)
+    assert joint.has_density
+    assert joint.log_density(z[7]) == pytest.approx(np.sum(exact.logpdf(values[7])), abs=1e-4)
+    natural = joint.natural(z)
+    np.testing.assert_array_equal(natural.argsort(axis=0), z.argsort(axis=0))
+    assert np.all(np.abs(natural.mean(axis=0)) < 0.08) and np.all(np.abs(natural.std(0) - 1) < 0.1)
+
+
+def test_what_has_no_inverse_or_density():
+    joint = Priors(
+        {
+            "a": priors.uniform(0, 1),
+            "absent": priors.normal(0, 1),
+            "radius": priors.transformed(lambda z: (z**2).sum(), 2),
+        }
+    )
+    np.testing.assert_array_equal(joint.batch(np.ones((2, 4)))["radius"], [2, 2])
+    found = joint.invert({"a": np.array([0.5, 1.5]), "radius": np.ones(2)})
+    np.testing.assert_array_equal(found, [[0] + [np.nan] * 3, [np.nan] * 4])
+    assert not joint.has_density

@@ -11,6 +11,7 @@ from retrodict.errors import InputError
 from retrodict.problem.groups import grouped
 from retrodict.problem.noise import plain
 from retrodict.runtime.folder import fingerprint
+from retrodict.runtime.identity import identify
 
 if TYPE_CHECKING:
     from retrodict.problem.problem import Problem
@@ -26,7 +27,7 @@ def identity(problem: "Problem") -> str:
         plain(problem.observations.arguments),
         [(trial.name, trial.conditions) for trial in problem.trials],
         sorted(problem.withheld),
-        getattr(problem.discrepancy, "__qualname__", str(type(problem.discrepancy))),
+        identify(problem.discrepancy),
     )
 
 

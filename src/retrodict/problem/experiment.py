@@ -2,6 +2,7 @@
 
 import copy
 import reprlib
+import zlib
 from collections.abc import Collection, Mapping
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from retrodict.errors import InputError
 from retrodict.problem.arrays import Array, Data, check_name, real_array
 from retrodict.problem.groups import checked_data, grouped
 from retrodict.problem.noise import Noise
+from retrodict.runtime.calls import Request
 
 
 class Experiment:
@@ -85,6 +87,17 @@ class Trial:
     def visible(self, parameters: Mapping[str, Array], withheld: set[str]) -> dict[str, Array]:
         """The parameters that its model receives."""
         return {key: parameters[name] for key, name in self.names.items() if name not in withheld}
+
+    def request(
+        self, parameters: Mapping[str, Array], withheld: set[str], size: int, seeds: Array
+    ) -> Request:
+        """Its runs for a batch of `size` points, with seeds that no other experiment gets."""
+        visible = self.visible(parameters, withheld)
+        if seeds is None and not visible:  # Then only the seeds can count the runs.
+            seeds = np.arange(size)
+        if seeds is not None and self.name is not None:
+            seeds = np.asarray(seeds) ^ zlib.crc32(self.name.encode())
+        return Request(visible, self.conditions, seeds)
 
 
 def checked_noise(place: str, noise: object) -> Noise | None:

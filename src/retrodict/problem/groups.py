@@ -28,6 +28,16 @@ def by_group(place: str, values: Data, data: Data) -> dict[Any, Array]:
     return arrays
 
 
+def flatten(means: dict[Any, Array], reported: dict[Any, Array]) -> tuple[Array, Array | None]:
+    """Groups end to end, and likewise their variances if any group reports them."""
+    xp = namespace(*means.values(), *reported.values())
+    values = xp.concatenate([mean.ravel() for mean in means.values()])
+    if not reported:
+        return values, None
+    variances = [reported.get(name, np.zeros(mean.shape)).ravel() for name, mean in means.items()]
+    return values, xp.concatenate(variances)
+
+
 def checked_data(data: Data) -> Data:
     if not isinstance(data, Mapping):
         return real_array("data", data, missing=True)

@@ -134,7 +134,9 @@ class Noise:
         discrepancy: ModelDiscrepancy | Mapping[str, ModelDiscrepancy] | None = None,
         dof: float | Mapping[str, float] | None = None,
     ) -> None:
-        given = dict(zip(TERMS, (constant, proportional, relative, known), strict=True))
+        given: dict[str, Any] = dict(
+            zip(TERMS, (constant, proportional, relative, known), strict=True)
+        )
         given.update(covariance=covariance, discrepancy=discrepancy, dof=dof)
         self.arguments = {
             key: _checked(key, value) for key, value in given.items() if value is not None

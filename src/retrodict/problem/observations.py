@@ -52,7 +52,7 @@ class Observations:
     ) -> np.ndarray:
         total = np.zeros(len(values))
         for noise, columns in self._groups():
-            more = extra if extra is None else extra[..., columns]
+            more: Array = extra if extra is None else extra[..., columns]
             if covariance is not None:
                 block = covariance[columns, columns]
                 if noise.dof is None or isinstance(noise, Correlated):

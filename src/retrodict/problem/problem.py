@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, ParamSpec, Self, TypeVar
 
@@ -13,14 +12,14 @@ from retrodict.problem import arguments, behaviour, outputs
 from retrodict.problem.arrays import Array, Data, namespace
 from retrodict.problem.experiment import Experiment, Trial
 from retrodict.problem.explain import explain
-from retrodict.problem.groups import by_group, checked_data, grouped
+from retrodict.problem.groups import by_group, checked_data, flatten, grouped
 from retrodict.problem.likelihood import Independent
 from retrodict.problem.noise import Noise
 from retrodict.problem.observations import Observations
 from retrodict.problem.outputs import Outputs
 from retrodict.problem.priors import Priors
 from retrodict.runtime.calls import Request, Run
-from retrodict.runtime.model import Model, declared, is_stochastic
+from retrodict.runtime.model import Model, declared, is_stochastic, is_vectorized
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,8 +27,14 @@ R = TypeVar("R")
 
 def differentiable(fn: Callable[P, R]) -> Callable[P, R]:
     """Mark a model or log-likelihood as JAX code, which gradient methods may trace."""
-    marked = functools.update_wrapper(functools.partial(fn), fn, updated=())
-    vars(marked)["differentiable"] = True
+
+    @functools.wraps(fn)
+    def marked(*args: P.args, **kwargs: P.kwargs) -> R:
+        return fn(*args, **kwargs)
+
+    vars(marked).update(
+        differentiable=True, vectorized=is_vectorized(fn), stochastic=is_stochastic(fn)
+    )
     return marked
 
 
@@ -134,7 +139,7 @@ class Problem:
     ) -> tuple[Array, Array | None]:
         """The model's flat output (m,) at z, and the variances that it reports."""
         self._require("predict", self.has_residuals)
-        return _flat(*self._means(self.parameters(z), rng))
+        return flatten(*self._means(self.parameters(z), rng))
 
     def simulate(self, z: Array, rng: np.random.Generator) -> Data:
         """The model's output plus a draw of the noise, in NumPy, also where data are missing."""
@@ -146,7 +151,7 @@ class Problem:
     def add_noise(self, prediction: Data, z: Array, rng: np.random.Generator) -> Data:
         """`simulate`, for a `prediction` that was already computed at z."""
         self._require("add_noise", self.has_residuals)
-        return self._noisy(z, *_flat(by_group("prediction", prediction, self.data), {}), rng)
+        return self._noisy(z, *flatten(by_group("prediction", prediction, self.data), {}), rng)
 
     def log_density(self, z: Array, data: Data = None) -> Array:
         """−|z|²/2 plus the normalised log-likelihood. `data` replaces the problem's own."""
@@ -191,27 +196,18 @@ class Problem:
                 "such as rd.HMC() take it. Otherwise give a prior and log_likelihood."
             )
         parameters = self.prior.batch(z, [n for n in self.prior.names if n not in self.withheld])
-        requests = []
-        for trial in self.trials:
-            visible = trial.visible(parameters, self.withheld)
-            # Without parameters, it is the seeds that count the runs.
-            own = np.arange(len(z)) if seeds is None and not visible else seeds
-            if own is not None and trial.name is not None:
-                own = np.asarray(own) ^ (zlib.crc32(trial.name.encode()) >> 3)
-            requests.append(Request(visible, trial.conditions, own))
-        return requests
+        return [trial.request(parameters, self.withheld, len(z), seeds) for trial in self.trials]
 
     def collect(self, runs: list[list[Run]]) -> Outputs:
         """The answers to `requests`, side by side."""
         parts = []
         for trial, answers in zip(self.trials, runs, strict=True):
             parts.append(outputs.read(answers, trial, trial.share(self.data)))
-            for failure in set(parts[-1].failures.values()):
-                self.check_failure(failure)
+            self.check_failure("\n".join(parts[-1].failures.values()))
         return outputs.join(parts)
 
     def check_failure(self, failure: str) -> None:
-        """Raise InputError if a run failed because the model read a withheld parameter."""
+        """Raise InputError if this text shows that the model read a withheld parameter."""
         for trial in self.trials:
             visible = [key for key, name in trial.names.items() if name not in self.withheld]
             outputs.check_withheld(failure, trial, visible)
@@ -333,12 +329,3 @@ class Problem:
                 f"Problem: {action} needs {needs}, and this problem has {has}. "
                 "Build it from model, data and noise."
             )
-
-
-def _flat(means: dict[Any, Array], reported: dict[Any, Array]) -> tuple[Array, Array | None]:
-    xp = namespace(*means.values(), *reported.values())
-    values = xp.concatenate([mean.ravel() for mean in means.values()])
-    if not reported:
-        return values, None
-    variances = [reported.get(name, np.zeros(mean.shape)).ravel() for name, mean in means.items()]
-    return values, xp.concatenate(variances)

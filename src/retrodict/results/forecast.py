@@ -44,27 +44,26 @@ def forecast(
     if experiment is None:
         own = problem.prior.axes(name for trial in trials for name in trial.prior)
         z[:, own] = rng.standard_normal((len(z), len(own)))
-    trials = trials[: len(z)]
-    shares = [problem.prior.batch(z[i :: len(trials)]) for i in range(len(trials))]
-    sizes = [len(z[i :: len(trials)]) for i in range(len(trials))]
+    trials, seeds = trials[: len(z)], rng.integers(2**52, size=len(z))
+    turns = [np.arange(len(z))[start :: len(trials)] for start in range(len(trials))]
+    shares = [problem.prior.batch(z[rows]) for rows in turns]
     requests = [
-        Request(trial.visible(share, problem.withheld), trial.conditions, seeds)
-        for trial, share, seeds in zip(
-            trials, shares, (rng.integers(1, 2**29, size) for size in sizes), strict=True
-        )
+        trial.request(share, problem.withheld, len(rows), seeds[rows])
+        for trial, share, rows in zip(trials, shares, turns, strict=True)
     ]
     with _evaluator(problem, trials, job) as evaluate:
         runs = _run(problem, trials, requests, noise, evaluate)
     layout = _layout(trials, runs)
-    values, failures = np.empty((len(z), Observations(layout, {}, {}).flat.size)), {}
-    for i, (trial, share, answers) in enumerate(zip(trials, shares, runs, strict=True)):
+    values = np.empty((len(z), sum(group.size for group in grouped(layout).values())))
+    failures: dict[int, str] = {}
+    for trial, share, rows, answers in zip(trials, shares, turns, runs, strict=True):
         found = outputs.read(answers, trial, layout)
-        failures |= {i + row * len(trials): text for row, text in found.failures.items()}
+        failures |= {int(rows[row]): text for row, text in found.failures.items()}
         observations = _observations(problem, trial, layout, noise)
         extra = problem.unseen_variance(found.variances)
         with np.errstate(invalid="ignore"):
-            values[i :: len(trials)] = observations.draw(share, found.values, extra, rng)
-    _report(problem, failures, len(z))
+            values[rows] = observations.draw(share, found.values, extra, rng)
+    _report(failures, len(z))
     return observations.unflatten(np.delete(values, list(failures), axis=0)), len(failures)
 
 
@@ -142,7 +141,7 @@ def _layout(trials: list[Trial], runs: list[list[Run]]) -> Data:
     for name, value in values[0].items():
         groups[name] = np.zeros(np.shape(value))
         for data in (grouped(trial.data).get(name) for trial in trials):
-            if np.shape(data) == np.shape(value) and data is not None:
+            if data is not None and data.shape == np.shape(value):
                 groups[name][np.isnan(data)] = np.nan
     return groups.get(None, groups)
 
@@ -163,15 +162,14 @@ def _observations(
         ) from error
 
 
-def _report(problem: Problem, failures: dict[int, str], draws: int) -> None:
+def _report(failures: dict[int, str], draws: int) -> None:
     if failures:
         first = failures[min(failures)]
-        problem.check_failure(first)
         if len(failures) == draws:
             raise InputError(f"predict: every run failed. The first said: {first}")
         warnings.warn(
             f"predict: {len(failures)} of {draws} runs failed and are left out, so the spread may "
             f"be too narrow. The first said: {first.splitlines()[0]}",
             RuntimeWarning,
-            stacklevel=5,
+            stacklevel=4,
         )

@@ -32,12 +32,12 @@ class Series(NamedTuple):
     name: str
     residual: np.ndarray
     prediction: np.ndarray
+    deviations: np.ndarray  # Of the draws' predictions from their mean.
     fitted: np.ndarray  # Orthonormal columns.
-    leverage: np.ndarray  # The posterior variance along each.
 
     @property
     def freedom(self) -> int:
-        return len(self.residual) - len(self.leverage)
+        return len(self.residual) - self.fitted.shape[1]
 
     def unfitted(self, values: np.ndarray) -> np.ndarray:
         return values - self.fitted @ (self.fitted.T @ values)
@@ -68,8 +68,10 @@ def notes(problem: Problem, z: np.ndarray, outputs: Outputs) -> list[str]:
                 at = at[np.isfinite(residual[at])]
                 found = _series(line, residual[at], mean[at], deviations[:, at], problem.stochastic)
                 series += [found] if found else []
-    scatter = max((one.scatter for one in series), default=0.0)
-    trends = [one.name for one in series if _chance(one, scatter) * len(series) < _FALSE_ALARM_RATE]
+    level = _FALSE_ALARM_RATE * (0.7 if len(series) > 1 else 1)
+    trends = [one.name for one in series if _trend_chance(one) * len(series) < level]
+    if not trends and len(series) > 1 and _conflict_chance(series) < _FALSE_ALARM_RATE - level:
+        trends = [one.name for one in series]
     return _sentences(misfits, trends)
 
 
@@ -139,34 +141,49 @@ def _series(
     """
     if len(residual) < _LEAST_FREEDOM:
         return None
-    shapes, singular, _ = np.linalg.svd(deviations.T, full_matrices=False)
-    leverage = singular**2 / len(deviations)
+    shapes, leverage = _principal(deviations)
     if noisy:  # A simulator's own scatter raises every eigenvalue, and fits nothing.
         leverage -= 2 * np.median(leverage)
     for count in range(min(len(leverage), len(residual) - _LEAST_FREEDOM + 1)):
-        series = Series(name, residual, mean, shapes[:, :count], leverage[:count])
+        series = Series(name, residual, mean, deviations, shapes[:, :count])
         if leverage[count] < _FITTED * min(series.scatter, 1):
             return series
     return None
 
 
-def _chance(series: Series, scatter: float) -> float:
+def _principal(deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shapes (columns) in which the draws vary, and the variance along each, largest first."""
+    shapes, singular, _ = np.linalg.svd(deviations.T, full_matrices=False)
+    return shapes, singular**2 / len(deviations)
+
+
+def _conflict_chance(series: list[Series]) -> float:
+    """The chance of noise leaving as much along the shapes that each line could fit on its own.
+
+    What the joint fit leaves there shows lines that pull the same parameters apart.
+    """
+    widest = max(series, key=lambda one: one.scatter)
+    pulls = np.concatenate([one.fitted.T @ one.residual for one in series])
+    shapes, leverage = _principal(np.hstack([one.deviations @ one.fitted for one in series]))
+    joint = shapes[:, leverage >= _FITTED * min(widest.scatter, 1)]
+    if not (count := len(pulls) - joint.shape[1]):
+        return 1.0
+    left = pulls - joint @ (joint.T @ pulls)
+    return special.fdtrc(count, widest.freedom, left @ left / count / widest.scatter)
+
+
+def _trend_chance(series: Series) -> float:
     """An upper bound on the chance that noise alone would show as clear a trend."""
     position = np.arange(len(series.residual))
     rank = np.argsort(np.argsort(series.prediction, kind="stable"))
     # Data in no particular order may still have a trend against the prediction.
     orders = [position] if abs(np.corrcoef(position, rank)[0, 1]) > 0.9 else [position, rank]
-    chance = min(_shape_chance(series, order) for order in orders) * len(orders)
-    if not series.leverage.size:
-        return chance
-    # Along the fitted shapes, residuals show when experiments or the prior pull against each other.
-    pulls = (series.fitted.T @ series.residual) ** 2 / (scatter + np.minimum(series.leverage, 0.1))
-    return min(chance / 0.8, special.fdtrc(len(pulls), series.freedom, pulls.mean()) / 0.2)
+    return min(_shape_chance(series, order) for order in orders) * len(orders)
 
 
 def _shape_chance(series: Series, order: np.ndarray) -> float:
     orders = np.array([count for count in _ORDERS if 2 * count <= series.freedom])
-    degree = min(len(order) - 1, orders[-1] + len(series.leverage) + 2)
+    degree = min(len(order) - 1, orders[-1] + series.fitted.shape[1] + 2)
     polynomials = legendre.legvander(2 * order / order.max() - 1, degree)
     polynomials *= 0.7 ** np.arange(degree + 1) / np.linalg.norm(polynomials, axis=0)
     # The smoothest shapes that the fit could not absorb come first.

@@ -14,11 +14,9 @@ import pandas as pd
 import xarray as xr
 
 from retrodict.errors import InputError, check_count
-from retrodict.problem.arrays import Data
 from retrodict.problem.noise import Noise
-from retrodict.problem.outputs import Outputs
 from retrodict.problem.problem import Problem
-from retrodict.results import predictive, residuals, store, table
+from retrodict.results import predictive, store, table
 from retrodict.results.forecast import forecast
 from retrodict.results.predictive import STORED_PREDICTIONS
 from retrodict.results.store import RESULT_FILE, UNGROUPED
@@ -84,7 +82,9 @@ class Result:
         coords = {"chain": np.arange(latent.shape[0]), "draw": np.arange(latent.shape[1])}
         # JAX sorts a dict's keys; put them back in the order of the prior.
         order = dict.fromkeys(problem.prior.names) | dict(posterior)
-        fit, remarks = _fit(problem, latent, outputs, variances, np.random.default_rng(seed))
+        fit, remarks = predictive.fit(
+            problem, latent, outputs, variances, np.random.default_rng(seed)
+        )
         groups = {
             "posterior": store.dataset({name: posterior[name] for name in order}, coords),
             "sample_stats": store.dataset(sample_stats, coords),
@@ -208,13 +208,18 @@ class Result:
                 f"{list(experiments) or 'no experiments'}. Give one of its names, or none."
             )
         rng, attrs = np.random.default_rng(seed), {}
-        if conditions or isinstance(noise, Noise) or "model_output" not in self.tree.children:
-            problem, z = self._attached("this prediction runs it"), self._draws(draws, rng)
+        if conditions is None and isinstance(noise, Noise):
+            raise InputError("predict(noise): a Noise serves new conditions. Give conditions too.")
+        if conditions is not None or "model_output" not in self.tree.children:
+            problem, z = (
+                predictive.attached(self.problem, "this prediction runs it"),
+                predictive.choose(self.latent, draws, rng),
+            )
             values, attrs["failures"] = forecast(
                 problem, z, conditions or {}, experiment, noise, job
             )
         else:
-            values = self._measured(draws, noise, rng)
+            values = predictive.measured(self.tree, self.problem, draws, bool(noise), rng)
             if experiment is not None:
                 values = {group: values[whole] for group, whole in experiments[experiment]}
         arrays = store.named(values)
@@ -252,69 +257,7 @@ class Result:
             f"{failed}."
         )
 
-    def _attached(self, reason: str) -> Problem:
-        if self.problem is None:
-            raise InputError(
-                f"predict: a loaded result has no model, and {reason}. Attach the problem with "
-                "rd.Result(result.tree, problem)."
-            )
-        return self.problem
-
-    def _draws(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        pooled = np.concatenate(self.latent).astype(float)
-        return pooled[predictive.pick(len(pooled), count, rng)]
-
-    def _measured(self, draws: int, noise: bool, rng: np.random.Generator) -> Data:
-        """Predictions at the measured points. A black box is not run again."""
-        stored = self.tree.children["model_output"]
-        count = stored.sizes["chain"] * stored.sizes["draw"]
-        if draws > max(count, STORED_PREDICTIONS):
-            self._attached(f"stores only {count} predictions, not {draws}")
-        rows, problem = predictive.pick(count, draws, rng), self.problem
-        if problem is None:
-            group = self.tree.children["posterior_predictive"] if noise else stored
-            values = {str(n): np.concatenate(v.values)[rows] for n, v in group.data_vars.items()}
-            return values if self.tree.attrs["grouped"] else values[UNGROUPED]
-        if problem.differentiable:
-            z = self._draws(draws, rng)
-            outputs = predictive.compute(problem, z, rng)
-        else:
-            z = np.concatenate(self.latent[:, stored["draw"].to_numpy()])[rows]
-            reported = self.tree.children.get("model_variance")
-            variances = None if reported is None else store.flat(reported)[rows]
-            outputs = Outputs(store.flat(stored)[rows], variances, {})
-        flat = predictive.with_noise(problem, z, outputs, rng) if noise else outputs.values
-        return problem.unflatten(flat)
-
 
 def load(path: str | os.PathLike[str]) -> Result:
     """Read a result into memory, from a run folder or from a file written by `Result.save`."""
     return Result(store.read_tree(path))
-
-
-def _fit(
-    problem: Problem,
-    latent: np.ndarray,
-    values: np.ndarray | None,
-    variances: np.ndarray | None,
-    rng: np.random.Generator,
-) -> tuple[dict[str, xr.Dataset], list[str]]:
-    """The groups that hold the data and their predictions, and the notes on the residuals."""
-    if problem.data is None:
-        return {}, []
-    groups = {"observed_data": store.dataset(store.named(problem.data), {})}
-    chains, length = latent.shape[:2]
-    width = problem.observed.size
-    if not problem.has_residuals and np.shape(values) != (chains, length, width):
-        return groups, []
-    kept = predictive.kept_draws(chains, length, None if values is None else width)
-    z = np.concatenate(latent[:, kept]).astype(float)
-    if values is None:
-        outputs = predictive.compute(problem, z, rng)
-    else:
-        reported = None if variances is None else np.concatenate(variances[:, kept])
-        outputs = Outputs(np.concatenate(values[:, kept]), reported, {})
-    groups |= predictive.groups(
-        problem, z, outputs, {"chain": np.arange(chains), "draw": kept}, rng
-    )
-    return groups, residuals.notes(problem, z, outputs) if problem.has_residuals else []

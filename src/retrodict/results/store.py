@@ -1,7 +1,7 @@
 """The layout of a result's tree, and reading one from a file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -32,10 +32,10 @@ def named(data: Data) -> dict[str, np.ndarray]:
     return {name or UNGROUPED: np.asarray(values) for name, values in grouped(data).items()}
 
 
-def flat(group: xr.DataTree) -> np.ndarray:
+def flat(group: xr.DataTree, names: Iterable[str]) -> np.ndarray:
     """A group's variables (chain, draw, ...) side by side, as (chain × draw, m)."""
     rows = group.sizes["chain"] * group.sizes["draw"]
-    return np.hstack([values.to_numpy().reshape(rows, -1) for values in group.data_vars.values()])
+    return np.hstack([group.data_vars[name].to_numpy().reshape(rows, -1) for name in names])
 
 
 def from_frame(name: str, frame: pd.DataFrame) -> xr.Dataset:
