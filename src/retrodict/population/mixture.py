@@ -10,6 +10,8 @@ from scipy import special
 
 from retrodict.population.weights import moments, quantile_index
 
+_BLOCK = 2000  # Points handled at once, which bounds the memory.
+
 
 @dataclass(frozen=True)
 class Mixture:
@@ -51,6 +53,8 @@ class Mixture:
         return replace(self, roots=factor * self.roots)
 
     def log_density(self, z: np.ndarray) -> np.ndarray:
+        if len(z) > _BLOCK:
+            return np.concatenate([self.log_density(part) for part in np.array_split(z, 2)])
         terms = self._log_terms(self._distances(z))
         top = terms.max(axis=0)
         return top + np.log(np.exp(terms - top).sum(axis=0))

@@ -81,9 +81,8 @@ def failure_table(driver: Driver) -> pd.DataFrame:
     )
 
 
-def unstarted(problem: Problem, reason: str, rng: np.random.Generator) -> Outcome:
-    """Draws from the prior, for a run that ended before it had learnt anything."""
-    z = rng.standard_normal((100, problem.dimension))
+def unfinished(problem: Problem, z: np.ndarray, limit: str) -> Outcome:
+    """For a run that a limit ended while it had only a guess, `z`, at the posterior."""
     values = np.full((len(z), np.size(problem.observed)), np.nan)
-    warning = f"{reason} These draws are from the prior."
+    warning = f"{limit} The draws show only where the search had got to."
     return Outcome(Points(z, values[:, 0], values=values), len(z), warnings=[warning])

@@ -14,6 +14,7 @@ from typing import Self
 import numpy as np
 
 from retrodict.population.points import Points
+from retrodict.problem.groups import grouped
 from retrodict.problem.problem import Problem
 
 _MOST_REPEATS = 256
@@ -35,20 +36,14 @@ class Scatter:
     share: float
 
     def points(self) -> Points:
-        """Their `variances` are the reported ones, or else those of the repeats, if any."""
         repeats, values = self.runs.shape[1], self.runs.mean(axis=1)
-        variances, likelihoods = self.reported, self.problem.log_likelihoods
-        if variances is not None:
-            score = likelihoods(self.z, values, variances * (1 - self.share / repeats))
-        elif repeats == 1:
-            score = likelihoods(self.z, values)
+        if self.reported is None:
+            spread = None if self.covariance is None else self.covariance * (1 - 1 / repeats)
+            score = widened_likelihoods(self.problem, self.z, values, spread)
         else:
-            variances, remainder = self.runs.var(axis=1, ddof=1), 1 - 1 / repeats
-            if self.covariance.ndim == 1:
-                score = likelihoods(self.z, values, self.covariance * remainder)
-            else:
-                score = likelihoods(self.z, values, covariance=self.covariance * remainder)
-        return Points(self.z, np.where(self.failed, -np.inf, score), self.failed, values, variances)
+            extra = self.reported * (1 - self.share / repeats)
+            score = self.problem.log_likelihoods(self.z, values, extra)
+        return Points(self.z, score, self.failed, values, self.reported)
 
     def extended(self, more: Self) -> Self:
         names = ["z", "runs", "failed"] + ["reported"] * (self.reported is not None)
@@ -57,11 +52,13 @@ class Scatter:
         )
 
     @cached_property
-    def covariance(self) -> np.ndarray:
+    def covariance(self) -> np.ndarray | None:
         """C, pooled over the points: a vector if no correlation shows, and otherwise a matrix.
 
         Correlations are shrunk by the share of their size that chance explains.
         """
+        if self.reported is not None or self.runs.shape[1] == 1:
+            return None
         deviations = self._deviations.reshape(-1, self.runs.shape[2])
         variances = np.square(deviations).sum(axis=0) / self._freedom
         if not 1 < len(variances) <= _MOST_CORRELATED:
@@ -77,6 +74,8 @@ class Scatter:
 
     def best_repeats(self) -> int:
         """The repeats that cost the fewest runs for an effective draw; 1 if that costs little more."""
+        if self.irregular():
+            return 1
         repeats = np.arange(1, _MOST_REPEATS + 1)
         left = np.minimum(self._fractions() / repeats[:, None], 1 - 1e-9)
         log_cost = np.log(repeats) + (left / (1 + left) - np.log1p(-(left**2)) / 2).sum(axis=1)
@@ -84,25 +83,37 @@ class Scatter:
 
     def evidence_variance(self) -> float:
         """What the error in C adds to the variance of the log evidence."""
-        if self.reported is not None or self.runs.shape[1] == 1:
+        if self.covariance is None:
             return 0.0
         fractions = self._fractions()
         spread = fractions.sum() ** 2 if self.covariance.ndim == 2 else 2 * fractions @ fractions
         return float(spread / (2 * self._freedom))
 
     def irregular(self) -> bool:
-        """Whether the scatter is clearly not normal, or changes much from point to point."""
+        """Whether averaging would mislead: the scatter or the noise is not normal, or the scatter
+        changes much from point to point, or it links separate groups of data."""
         if self.runs.shape[1] == 1:
             return False
+        if any(noise.dof for noise in self.problem.observations.noise.values()):
+            return True
         deviations = self._deviations
         if self.reported is not None:
             deviations = deviations / np.sqrt(self.reported[~self.failed, None] + 1e-300)
         power = np.square(deviations).mean(axis=(0, 1))
-        white = deviations[..., power > 0] / np.sqrt(power[power > 0])
-        skew, kurtosis = (white**3).mean(axis=(0, 1)), (white**4).mean(axis=(0, 1)) - 3
+        white = deviations / np.sqrt(np.where(power > 0, power, np.inf))
+        skew, kurtosis = (
+            (white**3).mean(axis=(0, 1)),
+            (white**4).mean(axis=(0, 1)) - 3 * (power > 0),
+        )
         chance = 5 / np.sqrt(self._freedom)
+        # Each group's mean deviation would show most of what the groups share.
+        groups = grouped(self.problem.unflatten(white.reshape(-1, len(power)))).values()
+        means = np.array([group.reshape(len(group), -1).mean(axis=1) for group in groups])
+        means /= np.linalg.norm(means, axis=1, keepdims=True) + 1e-300
         return bool(
-            (abs(skew) > 0.5 + 2.5 * chance).any() or (abs(kurtosis) > 0.5 + 5 * chance).any()
+            abs(skew).max() > 0.5 + 2.5 * chance
+            or abs(kurtosis).max() > 0.5 + 7 * chance
+            or abs(np.triu(means @ means.T, 1)).max() > 0.1 + chance
         )
 
     @cached_property
@@ -122,6 +133,7 @@ class Scatter:
         if self.reported is not None:
             reported = self.reported[good].mean(axis=0)[seen]
             return self.share * reported / (noise + reported)
+        assert self.covariance is not None
         if self.covariance.ndim == 1:
             ratios = self.covariance[seen] / noise
         else:
@@ -129,6 +141,15 @@ class Scatter:
                 self.covariance[seen][:, seen] / np.sqrt(np.outer(noise, noise))
             )
         return np.maximum(ratios, 0) / (1 + ratios)
+
+
+def widened_likelihoods(
+    problem: Problem, z: np.ndarray, values: np.ndarray, spread: np.ndarray | None
+) -> np.ndarray:
+    """Log-likelihoods with variances (m,) or a covariance (m, m) added to the noise."""
+    if np.ndim(spread) == 2:
+        return problem.log_likelihoods(z, values, covariance=spread)
+    return problem.log_likelihoods(z, values, spread)
 
 
 def scatter_share(differences: np.ndarray, reported: np.ndarray) -> float:

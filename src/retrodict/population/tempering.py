@@ -96,6 +96,11 @@ class MixtureKernel:
                 break
         return [current]
 
+    def again(self, points: Points, log_factor: LogFactor) -> Points:
+        """Move equally weighted points at the level where they are."""
+        count = len(points)
+        return self(points, np.full(count, 1 / count), np.arange(count), log_factor)[0]
+
     def _sweep(
         self, current: Points, mixtures: list[Mixture], side: np.ndarray, log_factor: LogFactor
     ) -> Points:

@@ -8,7 +8,7 @@ from scipy import optimize, special
 
 from retrodict.errors import InputError, check_count, check_positive
 from retrodict.population.evaluator import Evaluator, evaluating
-from retrodict.population.outcome import Outcome, conclude, unstarted
+from retrodict.population.outcome import Outcome, conclude, unfinished
 from retrodict.population.points import Points
 from retrodict.population.staged import Stage, family_size, stages
 from retrodict.population.tempering import MixtureKernel, Tempering
@@ -19,6 +19,7 @@ from retrodict.runtime.folder import atomic
 from retrodict.runtime.job import Job
 
 _UNMIXED = 0.5  # A correlation with the starts that leaves a stage in doubt.
+_STUCK = 0.85  # One at which further stages would only waste runs.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,22 +63,22 @@ class TMCMC:
                 )
                 if stage.level < 1 and len(rows) > self.max_stages:
                     raise Exhausted("The run reached TMCMC(max_stages=). Raise it and run again.")
+                if kernel.correlation > _STUCK:
+                    _judge_mixing(outcome, kernel.correlation)
+                    return outcome
             assert outcome is not None
             _judge(outcome, stage, kernel)
             kept = [stage.points]
             while outcome.ess < ess and not outcome.warnings:
                 evaluate.driver.announce("more draws", self._guess(evaluate, ess / outcome.ess - 1))
-                even, chains = (
-                    np.full(self.population, 1 / self.population),
-                    np.arange(self.population),
-                )
-                kept += kernel(kept[-1], even, chains, partial(rule.log_factor, level=1.0))
+                kept.append(kernel.again(kept[-1], partial(rule.log_factor, level=1.0)))
                 outcome.points = Points.join(kept)
                 outcome.ess = family_size(outcome.points.z, np.tile(stage.family, len(kept)))
                 _judge_mixing(outcome, kernel.correlation)
         except Exhausted as limit:
             if outcome is None:
-                return unstarted(evaluate.problem, str(limit), rng)
+                z = rng.standard_normal((self.population, evaluate.problem.dimension))
+                return unfinished(evaluate.problem, z, str(limit))
             short = (
                 f"The likelihood's exponent is only {stage.level:.2g}, so the draws are too wide."
             )

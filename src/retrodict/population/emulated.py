@@ -1,0 +1,208 @@
+"""Find the posterior on emulators, then weight true runs."""
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import special
+from scipy.stats import qmc
+
+from retrodict.errors import InputError, check_count
+from retrodict.population.archive import Archive, borrowed
+from retrodict.population.evaluator import Evaluator, evaluating
+from retrodict.population.outcome import Outcome, conclude, unfinished
+from retrodict.population.proposal import Proposal, propose
+from retrodict.population.regions import Region, cloud_size, restored, stored
+from retrodict.population.scatter import Scatter
+from retrodict.population.survey import design, fewest_runs, survey
+from retrodict.population.tmcmc import TMCMC
+from retrodict.population.weighing import Sample, Weighing
+from retrodict.problem.problem import Problem
+from retrodict.results.result import Result
+from retrodict.runtime.driver import Exhausted
+from retrodict.runtime.job import Job
+
+_BATCH = 40
+_MOST_AXES = 60
+_MOST_SEARCHES = 50
+_FIRST_SAMPLE, _FULL_SAMPLE, _LARGEST_SAMPLE = 128, 640, 4096
+_TRIAL_POINTS, _TRIAL_REPEATS = 24, 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Emulated:
+    """Find the posterior on emulators of the model, and then weight true runs against them.
+
+    Parameters
+    ----------
+    repeats
+        The runs of a noisy simulator that are averaged at each point. Left out, it is chosen from
+        their scatter. With 1, nothing is assumed of the scatter's shape.
+    """
+
+    repeats: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.repeats is not None:
+            check_count("Emulated(repeats)", self.repeats, 1)
+
+    def sample(self, problem: Problem, ess: float, job: Job) -> Result:
+        settings = {"method": "Emulated", "repeats": self.repeats}
+        with evaluating(problem, job, kind="sample", settings=settings, ess=ess) as evaluate:
+            emulation = _Emulation(evaluate, ess, job, self.repeats)
+            method, outcome = "Emulated", emulation.run()
+            if outcome is None:
+                note = f"Emulation failed after {evaluate.driver.evaluations:,} runs, so TMCMC took over."
+                method = "TMCMC"
+                outcome = TMCMC().temper(evaluate, ess, np.random.default_rng([job.seed, 4]))
+                outcome.notes.append(note)
+            return conclude(outcome, problem, evaluate.driver, method, job.seed)
+
+
+class _Emulation:
+    """Each step surveys the regions on fresh emulators. While some region is in doubt, the step's
+    runs teach its emulator. Otherwise they are a weighted sample, and then teach the next step.
+
+    No step's plan depends on `ess`, so a larger one goes on from the runs of a smaller.
+    """
+
+    def __init__(self, evaluate: Evaluator, ess: float, job: Job, repeats: int | None) -> None:
+        self._evaluate, self._driver, self._problem = evaluate, evaluate.driver, evaluate.problem
+        self._ess, self._seed = ess, job.seed
+        self._batch = job.batch or max(_BATCH, fewest_runs(self._problem))
+        self._noisy = self._problem.stochastic and self._problem.has_residuals
+        self._repeats = repeats if self._noisy else 1
+        self._archive = Archive.empty(self._problem)
+        rng, dimension = np.random.default_rng(job.seed), self._problem.dimension
+        self._regions = [
+            Region(rng.standard_normal((cloud_size(dimension), dimension)), np.zeros(dimension))
+        ]
+        self._tried = np.empty(0, int)
+        self._samples: list[Sample] = []
+        self._rows: list[dict[str, float | str]] = []
+
+    def run(self) -> Outcome | None:
+        """The outcome, or None if emulation does not pay."""
+        if not 0 < len(self._problem.model_axes) <= _MOST_AXES:
+            return None
+        try:
+            self._start()
+            for step in itertools.count():
+                if self._step(step):
+                    return self._outcome()
+                if self._hopeless(step):
+                    break
+        except Exhausted as limit:
+            return self._cut_short(str(limit))
+        return None
+
+    def _start(self) -> None:
+        """Run an even design over the prior, until enough of it has worked."""
+        sequence = qmc.Halton(self._problem.dimension, rng=np.random.default_rng([self._seed, 3]))
+        count = max(self._batch, 2 * _BATCH, 2 * fewest_runs(self._problem))
+        for _ in range(6):
+            self._announce("exploring the prior")
+            self._learn(special.ndtri(sequence.random(count)))
+            if self._archive.good.sum() > 2 * len(self._problem.model_axes) + 8:
+                break
+            count = len(self._archive.runs)
+        else:
+            raise InputError(
+                f"The likelihood is above zero at only {self._archive.good.sum()} of {2 * count} "
+                "draws from the prior. Narrow the prior to where the model works."
+            )
+        if lent := borrowed(self._problem, self._driver):
+            self._archive = self._archive.extended(lent)
+
+    def _step(self, step: int) -> bool:
+        """Make one plan's runs, and say whether they complete the answer."""
+        plan = self._driver.remember(f"plan {step}", partial(self._plan, step))
+        self._regions, self._tried, done = restored(plan), plan["tried"], False
+        if "design" in plan:
+            self._announce(stage := "searching")
+            self._learn(plan["design"])
+        elif self._repeats is None:
+            self._announce(stage := "measuring the scatter")
+            self._repeats = self._learn(plan["z"][:_TRIAL_POINTS], _TRIAL_REPEATS).best_repeats()
+        else:
+            stage = "weighting"
+            done = self._weigh(Proposal(*(plan[name] for name in Proposal._fields)), self._repeats)
+        self._rows.append(
+            {
+                "stage": stage,
+                "regions": len(self._regions),
+                "exponent": min(region.exponent for region in self._regions),
+                "efficiency": self._samples[-1].efficiency if stage == "weighting" else np.nan,
+                "evaluations": self._driver.evaluations,
+            }
+        )
+        return done
+
+    def _plan(self, step: int) -> dict[str, np.ndarray]:
+        rng = np.random.default_rng([self._seed, 5, step])
+        regions, tried = survey(self._regions, self._archive, self._tried, rng)
+        if any(region.exponent < 1 for region in regions):
+            # A search that drags on gets larger rounds, since rounds cost time too.
+            batch = int(self._batch * min(1.1 ** max(0, step - 8), 6))
+            runs = {"design": design(regions, self._archive, batch)}
+        else:
+            runs = propose(regions, self._sample_size(), rng)._asdict()
+        return stored(regions) | {"tried": tried} | runs
+
+    def _sample_size(self) -> int:
+        """Small while the emulators may still have much to learn."""
+        if self._samples and self._samples[-1].efficiency > 0.5:
+            size = max(_FULL_SAMPLE, 2 * len(self._samples[-1]))
+        else:
+            size = max(_FIRST_SAMPLE, len(self._archive.runs) // 2 if self._samples else 0)
+        return max(self._batch, min(size, _LARGEST_SAMPLE))
+
+    def _learn(self, z: np.ndarray, repeats: int = 2) -> Scatter:
+        runs = self._evaluate.repeated(z, repeats if self._noisy else 1)
+        self._archive = self._archive.extended(runs.points(), runs.covariance)
+        return runs
+
+    def _weigh(self, proposal: Proposal, repeats: int) -> bool:
+        """Run as much of a proposal as the answer needs, and say whether that was enough."""
+        earlier, runs, efficiency = self._samples, None, 0.85
+        ess = Weighing(earlier, self._seed).ess if earlier else 0
+        while (done := 0 if runs is None else len(runs.z)) < len(proposal.z):
+            wanted = int(max(self._batch / 2, 1.04 * (self._ess - ess) / max(efficiency, 0.01) + 8))
+            count = self._evaluate.affordable(max(wanted, _FIRST_SAMPLE // 2 - done), repeats)
+            self._announce("weighting", wanted)
+            more = self._evaluate.repeated(proposal.z[done : done + count], repeats)
+            runs = more if runs is None else runs.extended(more)
+            self._samples = [*earlier, Sample(proposal, runs)]
+            weighing = Weighing(self._samples, self._seed)
+            if (ess := weighing.ess) >= max(self._ess, _FIRST_SAMPLE / 2) and weighing.trusted:
+                return True
+            efficiency = self._samples[-1].efficiency if ess < self._ess else 0.0
+        assert runs is not None
+        self._archive = self._archive.extended(self._samples[-1].points, runs.covariance)
+        return False
+
+    def _hopeless(self, step: int) -> bool:
+        """Whether the runs so far have bought less than tempering would, after a fair trial."""
+        ess = Weighing(self._samples, self._seed).ess if self._samples else 0
+        points = self._driver.evaluations / (self._evaluate.cost * (self._repeats or 2))
+        allowed = 2000 + 600 * self._problem.dimension + 30 * min(ess, self._ess)
+        return points > allowed or step - len(self._samples) > _MOST_SEARCHES
+
+    def _announce(self, stage: str, points: float | None = None) -> None:
+        points = points or 1.2 * self._ess + 3 * self._batch
+        self._driver.announce(stage, int(points * self._evaluate.cost * (self._repeats or 1)))
+
+    def _outcome(self) -> Outcome:
+        return replace(Weighing(self._samples, self._seed).outcome(), stages=self._rows)
+
+    def _cut_short(self, limit: str) -> Outcome:
+        if not self._samples or Weighing(self._samples, self._seed).ess < 20:
+            best = max(self._regions, key=lambda region: region.log_mass(0))
+            outcome = unfinished(self._problem, best.cloud, limit)
+            return replace(outcome, stages=self._rows)
+        outcome = self._outcome()
+        outcome.warnings.append(
+            f"{limit} The ESS is {outcome.ess:.0f} of the {self._ess:g} asked for."
+        )
+        return outcome

@@ -1,0 +1,148 @@
+"""Points to run, drawn nearly from the emulated posterior, with weights that owe it nothing.
+
+A large pool is drawn from a mixture of known density, and points are picked from the pool with
+known chances that follow the emulator. A true run's weight undoes both steps, so a poor emulator
+costs runs but biases nothing.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import constants
+
+from retrodict.population.mixture import Mixture, log_normal
+from retrodict.population.regions import Region
+from retrodict.population.weights import effective_size, normalised, quantile_index, resample
+
+_POOL_PER_POINT = 12  # Effective points in the pool for each that may be picked.
+_LARGEST_POOL = 100_000
+_ADAPTATIONS = 7
+_BLIND = 0.07  # The share of picks that ignore the emulator, and so would show what it has missed.
+
+
+class Proposal(NamedTuple):
+    """Points `z` in the order in which to run them; every beginning of it is a fair sample.
+
+    The likelihood times exp(`log_factor`) is a point's weight, whose mean is the evidence.
+    `emulated` is the emulator's log-likelihood. Points picked twice share an `origin`.
+    `variance` is what the pool adds to the variance of the log evidence.
+    """
+
+    z: np.ndarray
+    log_factor: np.ndarray
+    emulated: np.ndarray
+    origin: np.ndarray
+    variance: np.ndarray
+
+
+class _Pool(NamedTuple):
+    """Draws from a mixture. `log_ratio` is the prior's over it, and `home` each one's region."""
+
+    z: np.ndarray
+    home: np.ndarray
+    log_ratio: np.ndarray
+    emulated: np.ndarray
+    survival: np.ndarray
+
+    def log_weights(self, exponent: float = 1.0) -> np.ndarray:
+        return self.log_ratio + exponent * self.emulated + np.log(self.survival)
+
+    @property
+    def efficiency(self) -> float:
+        return max(effective_size(self.log_weights()), 1) / len(self.z)
+
+
+def propose(regions: Sequence[Region], count: int, rng: np.random.Generator) -> Proposal:
+    flat = 1 / _wider(len(regions[0].centre))
+    pool = _adapted_pool(regions, count, flat, rng)
+    size = len(pool.z)
+    caution = float(np.clip(0.3 * max(region.doubt for region in regions), 0.06, 0.5))
+    chances = (1 - _BLIND - caution) * normalised(pool.log_weights())
+    chances += caution * normalised(pool.log_weights(flat)) + _BLIND / size
+    order = _tree_order(regions[0].whitened(pool.z), chances)
+    quantiles = (rng.random() + constants.golden * np.arange(count)) % 1
+    origin = order[quantile_index(chances[order], quantiles)]
+    log_factor = pool.log_ratio[origin] - np.log(size * chances[origin])
+    variance = np.array((1 / pool.efficiency - 1) / size)
+    return Proposal(pool.z[origin], log_factor, pool.emulated[origin], origin, variance)
+
+
+def _adapted_pool(
+    regions: Sequence[Region], count: int, flat: float, rng: np.random.Generator
+) -> _Pool:
+    """Refit each region's mixture to its draws, until a full pool has no outsize weights."""
+    mixtures = [_skirted(r.cloud, np.zeros((2, len(r.cloud))), rng) for r in regions]
+    shares, size = np.ones(len(regions)), 6 * len(regions[0].cloud) * len(regions)
+    best = 0.0
+    for step in range(_ADAPTATIONS):
+        pool = _draw(regions, mixtures, shares, size, rng)
+        weights = normalised(pool.log_weights())
+        if (
+            step > 1
+            and weights.max() < 1 / count
+            and pool.efficiency * size > _POOL_PER_POINT * count / 2
+        ):
+            break
+        log_weights = np.array([pool.log_weights(), pool.log_weights(flat)])
+        for index, region in enumerate(regions):
+            own = (pool.home == index) & np.isfinite(pool.emulated)
+            if own.sum() > len(region.cloud) / 2:
+                mixtures[index] = _skirted(pool.z[own], log_weights[:, own], rng)
+        shares = np.sqrt(np.bincount(pool.home, weights, len(regions)) + 1e-4)
+        best = max(best, pool.efficiency)
+        if step:
+            size = int(min(_LARGEST_POOL, max(1.5 * size, _POOL_PER_POINT * count / best)))
+    return pool
+
+
+def _skirted(z: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator) -> Mixture:
+    """A mixture for the posterior, and a skirt for a flatter version that follows its ridges out."""
+    fits = []
+    for row in log_weights:
+        # Clipping keeps a few large weights from deciding the fit.
+        clipped = normalised(np.minimum(row, np.sort(row)[-int(2 * np.sqrt(len(row)))]))
+        kept, counts = np.unique(resample(clipped, 2500, rng), return_counts=True)
+        fits.append(Mixture.fit(z[kept], counts, 16, rng))
+    core, skirt = fits
+    return Mixture.blend([(0.65, core), (0.25, skirt), (0.1, skirt.widened(_wider(z.shape[1])))])
+
+
+def _draw(
+    regions: Sequence[Region],
+    mixtures: list[Mixture],
+    shares: np.ndarray,
+    size: int,
+    rng: np.random.Generator,
+) -> _Pool:
+    parts = [*mixtures, Mixture.standard(len(regions[0].centre))]
+    shares = np.append(0.96 * shares / shares.sum(), 0.04)
+    z = Mixture.blend(list(zip(shares, parts, strict=True))).draw(size, rng)
+    densities = np.array([part.log_density(z) for part in parts])
+    log_ratio = log_normal(z) - np.logaddexp.reduce(densities + np.log(shares)[:, None])
+    home, emulated, survival = densities[:-1].argmax(axis=0), np.empty(size), np.empty(size)
+    for index, region in enumerate(regions):
+        emulated[home == index], survival[home == index] = _emulated(region, z[home == index])
+    return _Pool(z, home, log_ratio, emulated, survival)
+
+
+def _emulated(region: Region, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The emulated log-likelihood, kept from wild extrapolation, and a discount for failures."""
+    emulator = region.emulator
+    assert emulator is not None
+    scores, survival = emulator.log_likelihood(z), emulator.survival(z)
+    ceiling = region.ceiling(z) - log_normal(z)
+    return np.minimum(scores, ceiling), np.maximum(np.sqrt(survival), 0.1)
+
+
+def _wider(dimension: int) -> float:
+    return 1 + 2 / np.sqrt(dimension)
+
+
+def _tree_order(z: np.ndarray, weights: np.ndarray, depth: int = 7) -> np.ndarray:
+    """An order that keeps neighbours together, so that evenly spaced picks are stratified."""
+    order, cell = np.arange(len(z)), np.zeros(len(z))
+    for level in range(depth):
+        order = np.lexsort((z[:, level % z.shape[1]], cell))
+        cell[order] = np.floor((np.cumsum(weights[order]) - weights[order] / 2) * 2 ** (level + 1))
+    return order
