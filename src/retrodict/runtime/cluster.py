@@ -49,7 +49,7 @@ class DaskPool(Pool):
 
     on_dask, shares_memory = True, False
 
-    def __init__(self, client: Client, needs: Needs, stack: ExitStack) -> None:
+    def __init__(self, client: Any, needs: Needs, stack: ExitStack) -> None:
         self._client, self._needs, self._stack = client, needs, stack
         self._gpus: dict[str, int] = {}
 

@@ -113,8 +113,8 @@ class Driver:
         size = sum(request.size for request in requests)
         if size > self.allowance:
             self._stop(
-                f"The next {size:,} runs would pass max_evaluations={self._job.max_evaluations:.0f}."
-                " Raise it"
+                f"The next {size:,} runs would pass "
+                f"max_evaluations={self._job.max_evaluations:.0f}. Raise it"
             )
         sheets = [self._sheet(request) for request in requests]
         self._tally = self.evaluations, len(self.failures), sheets

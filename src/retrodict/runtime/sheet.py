@@ -29,6 +29,7 @@ class Sheet:
             self._records = Records(request, calls)
             self.runs = [run or _WAITING for run in self._journal.find(self._records)]
             missing = np.array([run is _WAITING for run in self.runs])
+        self.tasks: list[Task]
         if calls is None:
             self.tasks = [Task(self, rows)] if len(rows := missing.nonzero()[0]) else []
         else:
