@@ -12,49 +12,22 @@ convergence and every draw past 500. They also run a chain on each core.
 """
 
 import argparse
-import os
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
-CORES = len(os.sched_getaffinity(0))
-os.environ["XLA_FLAGS"] = (
-    f"--xla_cpu_prefer_vector_width=512 --xla_force_host_platform_device_count={CORES}"
-)
+from peers import CORES, timed, with_numpyro, with_nutpie  # isort: skip
 
-import jax  # noqa: E402
-import numpy as np  # noqa: E402
-import nutpie  # noqa: E402
-from numpyro.infer import MCMC, NUTS  # noqa: E402
-from nutpie.compiled_pyfunc import from_pyfunc  # noqa: E402
-from threadpoolctl import threadpool_limits  # noqa: E402
+import jax
+import numpy as np
+from threadpoolctl import threadpool_limits
 
-import retrodict as rd  # noqa: E402
-from retrodict import plasma  # noqa: E402
-from retrodict.results.diagnostics import ess_and_rhat  # noqa: E402
+import retrodict as rd
+from retrodict import plasma
+from retrodict.results.diagnostics import ess_and_rhat
 
 ESS = 500
 SHARED = Path(__file__).parents[2] / "shared" / "data" / "plasma" / "rotating"
-compiling = []
-
-
-def note_compilation(event, seconds, **_):
-    if event.startswith("/jax/core/compile/"):
-        compiling.append((time.perf_counter() - seconds, time.perf_counter()))
-
-
-def timed(fn):
-    """The result of fn(), the seconds that it ran, and apart from those, that JAX compiled."""
-    compiling.clear()
-    began = time.perf_counter()
-    result = jax.block_until_ready(fn())
-    total = time.perf_counter() - began
-    compiled, covered = 0.0, began
-    for start, stop in sorted(compiling):  # Traces nest, so take the union of their intervals.
-        compiled += max(0.0, stop - max(start, covered))
-        covered = max(covered, stop)
-    return result, total - compiled, compiled
 
 
 def build(folder):
@@ -68,50 +41,11 @@ def ours(folder, seed):
     return result.latent, seconds, 0.0, compiled, result.evaluations
 
 
-def with_nutpie(problem, starts, seed, **settings):
-    gradient = jax.jit(jax.value_and_grad(lambda z: problem.log_density(z)))
-    compiled = timed(lambda: gradient(starts[0]))[2]
-
-    def log_density(z):
-        value, slope = gradient(z)
-        return float(value), np.asarray(slope)
-
-    model = from_pyfunc(
-        problem.dimension,
-        lambda: log_density,
-        lambda *_: lambda z: {"z": np.array(z)},
-        [np.dtype(float)],
-        [(problem.dimension,)],
-        ["z"],
-        make_initial_point_fn=lambda seed: starts[seed % len(starts)].copy(),
-    )
-    options = {"chains": CORES, "cores": CORES, "seed": seed, "progress_bar": False}
-    trace, seconds, _ = timed(
-        lambda: nutpie.sample(model, low_rank_modified_mass_matrix=True, **options, **settings)
-    )
-    warm, drawn = (int(s["n_steps"].sum()) for s in (trace.warmup_sample_stats, trace.sample_stats))
-    share = warm / (warm + drawn)
-    draws = trace.posterior["z"].values
-    return draws, seconds * share, seconds * (1 - share), compiled, warm + drawn
-
-
-def with_numpyro(problem, starts, seed, *, tune, draws, **settings):
-    kernel = NUTS(potential_fn=lambda z: -problem.log_density(z), **settings)
-    mcmc = MCMC(kernel, num_warmup=tune, num_samples=draws, num_chains=CORES, progress_bar=False)
-
-    def run(phase, **options):
-        phase(jax.random.key(seed), init_params=starts, extra_fields=["num_steps"], **options)
-        return mcmc.get_samples(group_by_chain=True), mcmc.get_extra_fields()["num_steps"].sum()
-
-    (_, warm), warming, first = timed(lambda: run(mcmc.warmup, collect_warmup=True))
-    (samples, drawn), drawing, second = timed(lambda: run(mcmc.run))
-    return np.asarray(samples), warming, drawing, first + second, int(warm + drawn)
-
-
+low_rank = partial(with_nutpie, draws=1000, low_rank_modified_mass_matrix=True)
 PEERS = {
-    "nutpie low-rank, defaults": partial(with_nutpie, draws=1000),
+    "nutpie low-rank, defaults": low_rank,
     "nutpie low-rank, cutoff 3, 400 warm-up": partial(
-        with_nutpie, tune=400, draws=1000, mass_matrix_eigval_cutoff=3.0
+        low_rank, tune=400, mass_matrix_eigval_cutoff=3.0
     ),
     "NumPyro NUTS, defaults": partial(with_numpyro, tune=500, draws=500),
     "NumPyro NUTS, dense": partial(with_numpyro, tune=1000, draws=500, dense_mass=True),
@@ -147,7 +81,6 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--only", default="", help="run the peers whose names hold this")
     arguments = parser.parse_args()
-    jax.monitoring.register_event_duration_secs_listener(note_compilation)
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         if not SHARED.is_dir():
             plasma.simulate(scratch)

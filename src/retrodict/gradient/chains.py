@@ -1,5 +1,6 @@
 """The schedule of one target's chains: warm up, draw, judge, and warm up again if that pays."""
 
+import functools
 import math
 import time
 from collections.abc import Generator
@@ -8,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from retrodict.gradient.checkpoints import Arrays, Checkpoints
+from retrodict.gradient.metric import widest
 from retrodict.gradient.sweep import MAX_STEPS, SWEEPS, Trace, Tuning, advance
 from retrodict.gradient.target import Target
+from retrodict.gradient.verdict import DIVERGENCE_LIMIT
 from retrodict.results.diagnostics import ess_and_rhat, rhat_limit
 
-DIVERGENCE_LIMIT = 0.002
 _WARM_UP = (1, 1, 2)  # Compiled calls between refits.
 _FIRST_LOOK = 4  # Compiled calls before convergence is first judged.
 _PATIENCE = (12, 24, 48, math.inf)  # Draws for each effective one, at each successive tuning.
@@ -154,30 +157,41 @@ class _Run:
 
 
 def run_chains(
-    targets: list[Target], starts: list[np.ndarray], goal: Goal, rng: np.random.Generator
+    targets: list[Target],
+    starts: list[np.ndarray],
+    goal: Goal,
+    rng: np.random.Generator,
+    checkpoints: Checkpoints | None = None,
 ) -> list[Chains]:
     """Sample targets of one shape side by side, each from its own starts (chain, z)."""
     runs = [
         _Run(target, start, goal, stream).schedule()
         for target, start, stream in zip(targets, starts, rng.spawn(len(targets)), strict=True)
     ]
-    requests = [next(run) for run in runs]
+    requests, checkpoints = [next(run) for run in runs], checkpoints or Checkpoints()
     finished: dict[int, Chains] = {}
     while active := [i for i in range(len(runs)) if i not in finished]:
         # Finished targets repeat their last request, so that the batch keeps its compiled shape.
         batch, positions, seeds, tunings = zip(*requests, strict=True)
         steps = max(tunings[i].length / tunings[i].step_size for i in active)
         tuning = Tuning(*np.array(tunings).T)
-        answer = advance(
-            list(batch), np.array(positions), np.array(seeds), tuning, _vary(steps, rng)
+        arguments = list(batch), np.array(positions), np.array(seeds), tuning, _vary(steps, rng)
+        answer = checkpoints.remember(
+            "warm-up" if np.any(tuning.gain) else "draws", functools.partial(_advance, *arguments)
         )
-        traces, step_sizes = [np.asarray(field) for field in answer[0]], np.asarray(answer[1])
+        traces, step_sizes = [answer[name] for name in Trace._fields], answer["next_step_size"]
         for i in active:
             try:
                 requests[i] = runs[i].send((Trace(*(field[i] for field in traces)), step_sizes[i]))
             except StopIteration as stop:
                 finished[i] = stop.value
     return [finished[i] for i in range(len(runs))]
+
+
+def _advance(*arguments: object) -> Arrays:
+    trace, step_size = advance(*arguments)
+    named = trace._asdict() | {"next_step_size": step_size}
+    return {name: np.asarray(values) for name, values in named.items()}
 
 
 def _vary(steps: float, rng: np.random.Generator) -> np.ndarray:
@@ -191,17 +205,9 @@ def _quarter_period(trace: Trace) -> float:
     """The trajectory length that decorrelates the widest direction.
 
     A trajectory of length t leaves a correlation cos(t/σ) along a Gaussian direction of width σ.
-    The direction is found on half of the chains and measured on the rest, which keeps its
-    choice from fitting noise.
     """
     white = trace.white - trace.white.mean(axis=1, keepdims=True)
-    widths = []
-    for found, measured in ((white[::2], white[1::2]), (white[1::2], white[::2])):
-        direction = np.linalg.svd(np.concatenate(found), full_matrices=False)[2][0]
-        widths.append((measured @ direction).std())
-    # The largest of many noisy estimates runs high.
-    widest_axis = np.sqrt((white**2).mean(axis=(0, 1)).max()) / 1.2
-    return math.pi / 2 * max(float(np.mean(widths)), float(widest_axis), 1.0)
+    return math.pi / 2 * max(widest(np.concatenate(white[::2]), np.concatenate(white[1::2])), 1.0)
 
 
 def _join(traces: list[Trace]) -> Trace:

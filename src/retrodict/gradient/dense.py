@@ -1,21 +1,15 @@
 """Targets with one dense Gauss–Newton metric, and their starts."""
 
 import dataclasses
-import functools
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from retrodict.gradient.optimise import Peak
-from retrodict.gradient.sweep import SWEEPS
 from retrodict.gradient.target import FixedFrame, Target
-from retrodict.problem.arrays import Data
-from retrodict.problem.problem import Problem
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,48 +58,3 @@ class DenseTarget(Target):
 @jax.jit
 def _quadratic(target: DenseTarget, z: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     return *jax.value_and_grad(target.log_density)(z), target.curvature(z)
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class ProblemTarget(DenseTarget):
-    """A `Problem`, with its own data or with `data` in their place."""
-
-    problem: Problem = field(metadata={"static": True})
-    data: Data = None
-
-    def log_density(self, z: jax.Array) -> jax.Array:
-        return self.problem.log_density(z, self.data)
-
-    def curvature(self, z: jax.Array) -> jax.Array:
-        if self.problem.has_residuals:
-            jacobian = _jacobian(lambda z: self.problem.information(z, self.data), z)
-            return jacobian.T @ jacobian + jnp.eye(len(z))
-        # Without residuals, the Hessian is made no flatter than the prior.
-        values, vectors = jnp.linalg.eigh(jax.jacrev(jax.grad(self.log_density))(z))
-        return vectors * jnp.maximum(jnp.abs(values), 1) @ vectors.T
-
-    def monitor(self, draws: np.ndarray) -> np.ndarray:
-        values = parameters(self.problem, draws).values()
-        return np.concatenate([value.reshape(*draws.shape[:2], -1) for value in values], axis=2)
-
-
-def _jacobian(fn: Callable, z: jax.Array) -> jax.Array:
-    try:
-        return jax.jacfwd(fn)(z)
-    except TypeError:  # A `custom_vjp`, as in most ODE solvers, has no forward mode.
-        return jax.jacrev(fn)(z)
-
-
-def parameters(problem: Problem, draws: np.ndarray) -> dict[str, np.ndarray]:
-    """The parameters' values, (chain, draw, ...), at draws (chain, draw, z)."""
-    batches = [
-        _parameters(problem, batch) for batch in np.split(draws, draws.shape[1] // SWEEPS, axis=1)
-    ]
-    names = problem.parameters(draws[0, 0])
-    return {name: np.concatenate([batch[name] for batch in batches], axis=1) for name in names}
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _parameters(problem: Problem, draws: jax.Array) -> dict[str, jax.Array]:
-    return jax.vmap(jax.vmap(problem.parameters))(draws)
