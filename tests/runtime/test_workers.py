@@ -198,6 +198,18 @@ def test_other_cores_start_while_a_slow_first_run_goes_on(monkeypatch, tmp_path,
     assert first == os.getpid() and first not in others
 
 
+def test_a_cheap_function_stays_here_though_its_first_call_is_slow(monkeypatch):
+    monkeypatch.setattr(pools, "machine_cores", lambda: 2)
+    monkeypatch.setattr(dispatch, "_PATIENCE", 600)
+    monkeypatch.setattr(dispatch, "_TOO_CHEAP", 0.2)
+
+    def compiling(number):
+        time.sleep(0 if number else 0.3)
+        return os.getpid()
+
+    assert set(rd.map(compiling, range(200))) == {os.getpid()}
+
+
 def test_a_function_that_cannot_be_sent_is_named_or_stays_here(monkeypatch):
     lock = threading.Lock()
 

@@ -8,10 +8,10 @@ from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import cloudpickle
 import numpy as np
@@ -26,8 +26,7 @@ from retrodict.runtime.shipping import (
     run_timed,
     unpack_and_run,
 )
-
-DEATHS = 3
+from retrodict.runtime.tasks import DEATHS, Meter, Task
 
 # All in seconds.
 _CHEAP = 0.01  # A shorter run shares its trip to a worker, which costs about as much.
@@ -38,34 +37,6 @@ _WORTH_STARTING = 4.0  # So does less work than this: workers take about half as
 _PATIENCE = 2.0  # Workers start beside a first run that lasts longer.
 _POLL = 0.1
 _LONG_WAIT = 60.0
-
-
-class Source(Protocol):
-    """Numbered items to be answered."""
-
-    def take(self, rows: np.ndarray) -> Any:
-        """Those items, as the work function takes them."""
-
-    def answer(self, rows: np.ndarray, answers: list[Any]) -> None:
-        """Receive their answers."""
-
-    def blame(self, row: int) -> None:
-        """Hear that this item killed its worker each time."""
-
-
-@dataclass(frozen=True)
-class Task:
-    """Some rows of a source.
-
-    A `whole` task is cut up only if it keeps killing workers. A `suspect` has been on a worker that
-    died, and now gets one to itself; only such lone `deaths` count against it.
-    """
-
-    source: Source
-    rows: np.ndarray
-    whole: bool = False
-    suspect: bool = False
-    deaths: int = 0
 
 
 class _Flight(NamedTuple):
@@ -89,7 +60,7 @@ class Dispatcher:
         self._queue: deque[Task] = deque()
         self._flights: dict[Future[Any], _Flight] = {}
         self._landed: SimpleQueue[Future[Any]] = SimpleQueue()
-        self._count, self._seconds = 0, 0.0
+        self.meter = Meter()
         self._counted = self._staffed = time.monotonic()
         self._capacity, self._own_run = 0.0, math.inf
 
@@ -108,21 +79,17 @@ class Dispatcher:
         return 1 if self._here else sum(self._places.values())
 
     @property
-    def pace(self) -> float | None:
-        """The mean seconds of an item so far."""
-        return self._seconds / self._count if self._count else None
-
-    @property
     def busy(self) -> float:
         """The share of the workers' time, since each joined, that they have spent working."""
         now = time.monotonic()
         starts = [self._own_run, *(flight.start for flight in list(self._flights.values()))]
-        worked = self._seconds + sum(max(now - start, 0) for start in starts)
+        worked = self.meter.seconds + sum(max(now - start, 0) for start in starts)
         return min(1.0, worked / max(self._capacity + (now - self._counted) * self.slots, 1e-9))
 
     def run(self, tasks: list[Task], go_on: Callable[[], object] = lambda: None) -> None:
         """Answer all the tasks. `go_on` is called often meanwhile, and raises to give them up."""
         self._queue = deque(tasks)
+        self.meter.next_round()
         try:
             while self._queue or self._flights:
                 go_on()
@@ -138,13 +105,16 @@ class Dispatcher:
             self._recall()
 
     def _step(self) -> None:
-        if self._here and self._may_spread and self.pace and self.pace > _TOO_CHEAP:
-            self._here = self.pace * (self._count + self._waiting()) < _WORTH_STARTING or (
-                self._pieces() < 2
-            )
+        pace = self.meter.pace
+        if self._may_spread and pace and not self._flights:
+            if pace < _TOO_CHEAP:
+                self._here = True
+            elif self._here and self._pieces() > 1:
+                work = self.meter.seconds + pace * self._waiting()
+                self._here = self._pool is None and work < _WORTH_STARTING
         if not self._here:
             self._deal()
-        elif self._may_spread and self.pace is None and self._pieces() > 1:
+        elif self._may_spread and pace is None and self._pieces() > 1:
             self._try_first()
         else:
             task = self._queue.popleft()
@@ -195,8 +165,7 @@ class Dispatcher:
         helper.result()
 
     def _finish(self, task: Task, answers: list[Any], seconds: float) -> None:
-        self._count += len(answers)
-        self._seconds += seconds
+        self.meter.add(len(answers), seconds)
         if len(answers) < len(task.rows):
             self._queue.appendleft(replace(task, rows=task.rows[len(answers) :]))
         task.source.answer(task.rows[: len(answers)], answers)
@@ -208,7 +177,7 @@ class Dispatcher:
                 self._packer = Packer(self._work, self._needs.cores)
             self._pool = open_pool(self._workers, self._needs, self._folder)
             self._places, self._counted = self._pool.places(), time.monotonic()
-            self._capacity, self._staffed = self._seconds, self._counted
+            self._capacity, self._staffed = self.meter.seconds, self._counted
         elif time.monotonic() - self._counted > _POLL:
             self._count_workers(self._pool)
         try:
@@ -254,11 +223,11 @@ class Dispatcher:
             free[place] -= self._places[place] if suspect else 1
 
     def _chunk_size(self) -> int:
-        if self.pace is None or self.pace > _CHEAP:
+        if not (pace := self.meter.pace) or pace > _CHEAP:
             return 1
         # Shrinking shares let workers finish together; the floor keeps each worth its trip.
-        share = max(self._waiting() / self.slots, _CHEAP / self.pace)
-        return math.ceil(min(share, _CHUNK / self.pace))
+        share = max(self._waiting() / self.slots, _CHEAP / pace)
+        return math.ceil(min(share, _CHUNK / pace))
 
     def _send(self, task: Task, place: str, *, with_function: bool) -> None:
         assert self._pool

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from retrodict.errors import InputError
 from retrodict.runtime.calls import Caller, Request, Run, nan_rows
-from retrodict.runtime.dispatch import Dispatcher, Task
+from retrodict.runtime.dispatch import Dispatcher
 from retrodict.runtime.folder import RunFolder, fingerprint
 from retrodict.runtime.identity import Identity, identify
 from retrodict.runtime.job import Job
@@ -27,6 +27,7 @@ from retrodict.runtime.pools import Needs, check_workers
 from retrodict.runtime.records import agree
 from retrodict.runtime.sheet import Sheet, vectorized_calls
 from retrodict.runtime.status import Reporter, Status
+from retrodict.runtime.tasks import Task
 
 __all__ = ["Driver", "Exhausted", "Request", "Run"]
 
@@ -298,8 +299,9 @@ class Driver:
         slots, busy, left = 0, 0.0, None
         if workers := self._dispatcher:
             slots, busy = workers.slots, workers.busy
-            if self._state == "running" and self._expected is not None and workers.pace and slots:
-                left = max(self._expected - ended, 0) * workers.pace / (slots * max(busy, 0.1))
+            pace = workers.meter.pace
+            if self._state == "running" and self._expected is not None and pace and slots:
+                left = max(self._expected - ended, 0) * pace / (slots * max(busy, 0.1))
         elapsed = time.monotonic() - self._start
         return Status(
             self._state, self._stage, ended, failed, self.rounds, slots, busy, elapsed, left

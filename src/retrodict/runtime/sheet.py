@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from retrodict.runtime.calls import Request, Run
-from retrodict.runtime.dispatch import DEATHS, Task
 from retrodict.runtime.journal import Journal
 from retrodict.runtime.records import Records
+from retrodict.runtime.tasks import DEATHS, Task
 
 _CALLS, _SMALLEST_CALL, _LARGEST_CALL = 16, 64, 4096
 _WAITING = Run(None, None, "The run has not ended.", 0.0)

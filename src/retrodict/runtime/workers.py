@@ -13,10 +13,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from retrodict.errors import InputError
-from retrodict.runtime.dispatch import DEATHS, Dispatcher, Task
+from retrodict.runtime.dispatch import Dispatcher
 from retrodict.runtime.model import declared
 from retrodict.runtime.pools import Needs, check_workers
 from retrodict.runtime.shipping import Packer, Work, may_submit, unpack_and_run
+from retrodict.runtime.tasks import DEATHS, Task
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
