@@ -122,3 +122,10 @@ def test_load_refuses_other_things(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             load(tmp_path / name)
+
+
+@pytest.mark.parametrize("length", [5, 20, 30, 60])
+def test_a_summary_fits_in_100_columns(length):
+    problem = Problem({"x" * length: normal(-1e-7, 1e-7)}, log_likelihood=lambda p: 0)
+    text = prior_draws(problem, 20, ["A long warning. " * 20]).summary()
+    assert max(map(len, text.splitlines())) < 100 and "tail_ess" in text and "rhat" in text

@@ -28,15 +28,19 @@ def render(table: pd.DataFrame) -> str:
         position = table.groupby(parameter).cumcount().to_numpy()
         first = np.argsort(position, kind="stable")[: _MAX_ROWS - len(worst)]
         shown = table.iloc[sorted({*first[position[first] < _ROWS_PER_PARAMETER], *worst})]
-    text = shown.to_string(
-        float_format="{:.4g}".format,
-        formatters={column: form.format for column, form in _FORMATS.items()},
-        line_width=WIDTH - 3,
-    )
+    text = _text(shown, None)
+    if len(text.partition("\n")[0]) > WIDTH:
+        # The median is missed least. If that is not enough, columns continue below.
+        text = _text(shown.drop(columns="50%"), WIDTH - 3)
     if hidden := len(table) - len(shown):
         text += f"\n... and {hidden} more rows in result.diagnostics"
         text += "; none has a worse ess or rhat." if worst else "."
     return text
+
+
+def _text(table: pd.DataFrame, width: int | None) -> str:
+    formatters = {column: form.format for column, form in _FORMATS.items()}
+    return table.to_string(float_format="{:.4g}".format, formatters=formatters, line_width=width)
 
 
 def _rows(name: str, draws: np.ndarray, known_ess: float | None) -> pd.DataFrame:
