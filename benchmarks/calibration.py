@@ -16,13 +16,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from problems import nist
+from problems.calibration import CASES, MIXTURE, Case
+from problems.scoring import ESS, EVIDENCE_LIMIT, MEAN_LIMIT, Stopwatch
 from scipy import stats
 from threadpoolctl import threadpool_limits
 
 import retrodict as rd
-from problems import nist
-from problems.calibration import CASES, MIXTURE, Case
-from problems.scoring import ESS, EVIDENCE_LIMIT, MEAN_LIMIT, Stopwatch
 
 SAVED = Path(__file__).parents[1] / "runs" / "nautilus"
 METHODS = ["Emulated", "TMCMC"]

@@ -1,8 +1,8 @@
 """nautilus on the calibration cases, tuned for the fewest model runs.
 
-Its default bounds cut off posterior mass when there are few live points, and the evidence is then
-off by up to 4.5. Wider ellipsoids cure that at almost no cost in runs, since its networks trim them,
-so that 25 live points often serve. Small batches waste few runs at each bound, but take many rounds.
+With few live points its default bounds cut off posterior mass, which spoils the evidence. Wider
+ellipsoids cure that at almost no cost in runs, since its networks trim them, so that 12 or 25 live
+points often serve. Small batches waste few runs at each bound, but take hundreds of rounds.
 
 Each case climbs a ladder of live points, with the exploration kept and then discarded. Only the
 cheapest accurate attempt is counted: a choice that needs the answer, which a user would not have.
@@ -12,7 +12,6 @@ import time
 
 import nautilus
 import numpy as np
-
 from problems.calibration import Case
 from problems.scoring import ESS, EVIDENCE_LIMIT, MEAN_LIMIT, Stopwatch
 

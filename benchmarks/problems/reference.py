@@ -2,9 +2,10 @@
 
     PYTHONPATH=benchmarks python -m problems.reference [CASE ...]
 
-The synthetic cases are exact, by direct draws or by quadrature. Each of the others is found twice,
-once by least squares from many starts and once by tempering from the prior, and each finding is
-weighed by importance sampling in the prior's unit cube. An answer is stored only if the two agree.
+The synthetic cases are exact, by direct draws or by quadrature. Each of the others is found at
+least twice, by least squares from many starts and by tempering from the prior, and each finding is
+weighed by importance sampling in the prior's unit cube. An answer is stored only once two
+findings agree.
 """
 
 import json
@@ -27,7 +28,7 @@ CHUNK = 500  # Keeps a chunk's residuals in the processor's cache.
 
 
 class Disagreement(Exception):
-    """Two independent estimates differ, or are too rough to serve as a reference."""
+    """Independent estimates differ, or are too rough to serve as a reference."""
 
 
 def log_posterior(case: Case, u: np.ndarray) -> np.ndarray:
@@ -144,8 +145,8 @@ def weigh(case, populations, draws, rng):
     return u, log_posterior(case, u) - proposal, np.argmax(parts, axis=0)
 
 
-def importance(case, populations, rng):
-    for _ in range(2):
+def importance(case, populations, refits, rng):
+    for _ in range(refits):
         u, log_weights, home = weigh(case, populations, DRAWS // 10, rng)
         masses = np.bincount(home, special.softmax(log_weights))
         populations = [
@@ -169,22 +170,24 @@ def moments(theta, weights=None):
 
 
 def sampled(case: Case, rng) -> Reference:
-    one, two = (importance(case, find(case, rng), rng) for find in (by_least_squares, by_tempering))
-    gap = abs(one.log_evidence - two.log_evidence)
-    error = np.hypot(one.log_evidence_error, two.log_evidence_error) / 2
-    found = (
-        " and ".join(f"{r.log_evidence:.4f} ± {r.log_evidence_error:.4f}" for r in (one, two))
-        + f", means {one.mean_error(two.means):.3f} sd apart"
-    )
-    if error > 0.005 or gap > 6 * error or one.mean_error(two.means) > 0.02:
-        raise Disagreement(found)
-    print(f"{case.name}: {found}", flush=True)
-    return Reference(
-        (one.log_evidence + two.log_evidence) / 2,
-        max(error, gap / 2),
-        (one.means + two.means) / 2,
-        (one.sds + two.sds) / 2,
-    )
+    """A finding that misses a mode has too little evidence, so the two highest must agree."""
+    findings = [importance(case, by_least_squares(case, rng), 2, rng)]
+    for find, refits in [(by_tempering, 2), *[(by_least_squares, 6)] * 2, (by_tempering, 6)]:
+        findings.append(importance(case, find(case, rng), refits, rng))
+        one, two = sorted(findings, key=lambda r: r.log_evidence - 3 * r.log_evidence_error)[-2:]
+        gap, apart = abs(one.log_evidence - two.log_evidence), one.mean_error(two.means)
+        error = np.hypot(one.log_evidence_error, two.log_evidence_error) / 2
+        found = ", ".join(f"{r.log_evidence:.4f} ± {r.log_evidence_error:.4f}" for r in findings)
+        found += f", with the best two's means {apart:.3f} sd apart"
+        if error <= 0.005 and gap <= 6 * error and apart <= 0.02:
+            print(f"{case.name}: {found}", flush=True)
+            return Reference(
+                (one.log_evidence + two.log_evidence) / 2,
+                max(error, gap / 2),
+                (one.means + two.means) / 2,
+                (one.sds + two.sds) / 2,
+            )
+    raise Disagreement(found)
 
 
 def drawn(case: Case, rng, draws=4_000_000) -> Reference:
@@ -236,4 +239,4 @@ if __name__ == "__main__":
         try:
             store(name, solve(name))
         except Disagreement as found:
-            print(f"{name}: not stored, as the two estimates are {found}", flush=True)
+            print(f"{name}: not stored, as the estimates are {found}", flush=True)
