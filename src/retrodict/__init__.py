@@ -10,7 +10,7 @@ __all__, __getattr__ = exports(
         "gradient.run": "sample_many",
         "population.abc": "ABCSubSim",
         "population.derivatives": "jacobian hessian",
-        "population.emulated": "Emulated",
+        "population.emulation.method": "Emulated",
         "population.laplace": "Laplace",
         "population.minimize": "minimize",
         "population.rare": "failure_probability",

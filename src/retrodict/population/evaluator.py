@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from retrodict.errors import InputError
 from retrodict.population.points import Points
 from retrodict.population.scatter import Scatter, scatter_share
 from retrodict.problem.problem import Problem
@@ -67,4 +68,8 @@ def evaluating(
         settings=settings | aims,
         allow_nan=True,
     ) as driver:
-        yield Evaluator(problem, driver, job.seed)
+        try:
+            yield Evaluator(problem, driver, job.seed)
+        except InputError as error:
+            problem.check_failure(str(error))
+            raise

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
+from retrodict.population.chart import Chart
 from retrodict.population.mixture import Mixture, log_normal
 from retrodict.population.points import Evaluate, Points
 from retrodict.population.staged import LogFactor, Stage, metropolis
@@ -67,7 +68,7 @@ class MixtureKernel:
 
     evaluate: Evaluate
     rng: np.random.Generator
-    memory: float = 0.2
+    memory: float = 0.35
     sweeps: int = 60
     components: int = 8
     log_base: Callable[[np.ndarray], np.ndarray] = log_normal
@@ -81,16 +82,17 @@ class MixtureKernel:
     def __call__(
         self, points: Points, weights: np.ndarray, parents: np.ndarray, log_factor: LogFactor
     ) -> list[Points]:
+        chart = Chart.choose(points.z, weights)
         # Siblings are neighbours, so a cut at the median weight keeps families on one side.
-        second = np.cumsum(weights) - weights / 2 > 0.5
+        second, y = np.cumsum(weights) - weights / 2 > 0.5, chart.forward(points.z)
         mixtures = [
-            Mixture.fit(points.z, weights * half + 1e-9 * weights, self.components, self.rng)
+            Mixture.fit(y, weights * half + 1e-9 * weights, self.components, self.rng)
             for half in (second, ~second)
         ]
         start = current = points[parents]
         self.drawn, self.lost = Overlap(np.empty(0), np.empty(0)), np.empty(0, bool)
         for _ in range(self.sweeps):
-            current = self._sweep(current, mixtures, second[parents], log_factor)
+            current = self._sweep(current, chart, mixtures, second[parents], log_factor)
             self.correlation = _correlation(start, current)
             if self.correlation < self.memory:
                 break
@@ -102,16 +104,24 @@ class MixtureKernel:
         return self(points, np.full(count, 1 / count), np.arange(count), log_factor)[0]
 
     def _sweep(
-        self, current: Points, mixtures: list[Mixture], side: np.ndarray, log_factor: LogFactor
+        self,
+        current: Points,
+        chart: Chart,
+        mixtures: list[Mixture],
+        side: np.ndarray,
+        log_factor: LogFactor,
     ) -> Points:
         leap = self.rng.random(len(current)) < self.leaps
-        z, log_proposal = current.z.copy(), np.zeros((2, len(current)))
+        y, log_proposal = chart.forward(current.z), np.zeros((2, len(current)))
         for mixture, own in zip(mixtures, (~side, side), strict=True):
-            z[own & leap] = mixture.draw(int((own & leap).sum()), self.rng)
-            z[own & ~leap] = mixture.nudge(z[own & ~leap], self.step, self.rng)
-            log_proposal[:, own] = mixture.log_density(current.z[own]), mixture.log_density(z[own])
-        proposed = self.evaluate(z)
-        log_target = [self.log_base(p.z) + log_factor(p) for p in (current, proposed)]
+            log_proposal[0, own] = mixture.log_density(y[own])
+            y[own & leap] = mixture.draw(int((own & leap).sum()), self.rng)
+            y[own & ~leap] = mixture.nudge(y[own & ~leap], self.step, self.rng)
+            log_proposal[1, own] = mixture.log_density(y[own])
+        proposed, inside = self._evaluated(current, chart.back(y))
+        log_proposal += [chart.log_jacobian(points.z) for points in (current, proposed)]
+        log_target = np.array([self.log_base(p.z) + log_factor(p) for p in (current, proposed)])
+        log_target[1, ~inside] = -np.inf
         old, new = np.stack([log_target, log_proposal], axis=1)
         current, accepted = metropolis(
             current, proposed, new[0] - new[1] - old[0] + old[1], self.rng
@@ -121,13 +131,20 @@ class MixtureKernel:
         self.ended = Overlap(*np.where(accepted, new, old))
         if proposed.failed is not None:
             self.lost = np.append(self.lost, proposed.failed[leap])
-
         leaping, stepping = (
             (accepted[kind].sum() + 0.3) / (kind.sum() + 1) for kind in (leap, ~leap)
         )
         self.leaps = float(np.clip(4 * leaping, 0.2, 0.9))
         self.step = min(1.0, self.step * np.exp(2 * (stepping - 0.3)))
         return current
+
+    def _evaluated(self, current: Points, z: np.ndarray) -> tuple[Points, np.ndarray]:
+        """The points at z, and which lie within the prior. The rest stay put, and cost no run."""
+        inside = np.isfinite(z).all(axis=1)
+        if not inside.any():
+            return current, inside
+        rows = np.where(inside, len(z) + np.cumsum(inside) - 1, np.arange(len(z)))
+        return Points.join([current, self.evaluate(z[inside])])[rows], inside
 
 
 def _correlation(start: Points, end: Points) -> float:

@@ -18,7 +18,7 @@ from retrodict.runtime.driver import Exhausted
 from retrodict.runtime.folder import atomic
 from retrodict.runtime.job import Job
 
-_UNMIXED = 0.5  # A correlation with the starts that leaves a stage in doubt.
+_UNMIXED = 0.6  # A correlation with the starts that leaves a stage in doubt.
 _STUCK = 0.85  # One at which further stages would only waste runs.
 
 
@@ -67,11 +67,14 @@ class TMCMC:
                     _judge_mixing(outcome, kernel.correlation)
                     return outcome
             assert outcome is not None
+            posterior = partial(rule.log_factor, level=1.0)
+            # The last stage's chains go on, since these draws are the ones that count.
+            kept = [kernel.again(stage.points, posterior)]
+            outcome.points, outcome.ess = kept[0], family_size(kept[0].z, stage.family)
             _judge(outcome, stage, kernel)
-            kept = [stage.points]
             while outcome.ess < ess and not outcome.warnings:
                 evaluate.driver.announce("more draws", self._guess(evaluate, ess / outcome.ess - 1))
-                kept.append(kernel.again(kept[-1], partial(rule.log_factor, level=1.0)))
+                kept.append(kernel.again(kept[-1], posterior))
                 outcome.points = Points.join(kept)
                 outcome.ess = family_size(outcome.points.z, np.tile(stage.family, len(kept)))
                 _judge_mixing(outcome, kernel.correlation)
@@ -123,11 +126,12 @@ def _record(
 
 
 def _judge(outcome: Outcome, stage: Stage, kernel: MixtureKernel) -> None:
-    """Estimate the evidence in two ways, which must agree, and see what failures have cut off."""
+    """Estimate the evidence in two ways, and see what failures have cut off."""
     product, bridge = (stage.log_mass, stage.variance), _bridge(kernel, outcome.ess)
     estimate, variance = min(product, bridge, key=lambda pair: pair[1])
     outcome.log_evidence, outcome.log_evidence_error = estimate, float(np.sqrt(variance))
-    if abs(product[0] - bridge[0]) > 4.5 * np.sqrt(product[1] + bridge[1]):
+    # The product errs low when chains lag. If it is high, the last stages have lost some mass.
+    if product[0] - bridge[0] > 4.5 * np.sqrt(product[1] + bridge[1]):
         outcome.warnings.append(
             f"The stages give a log evidence of {product[0]:.2f}, but the last stage's proposals "
             f"give {bridge[0]:.2f}. Raise TMCMC(population=)."

@@ -1,25 +1,31 @@
 """Find the posterior on emulators, then weight true runs."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
-from retrodict.errors import InputError, check_count
-from retrodict.population.archive import Archive, borrowed
-from retrodict.population.evaluator import Evaluator, evaluating
-from retrodict.population.outcome import Outcome, conclude, unfinished
-from retrodict.population.proposal import Proposal, propose
-from retrodict.population.regions import Region, cloud_size, restored, stored
+from retrodict.errors import InputError
+from retrodict.population.emulation.archive import Archive, borrowed
+from retrodict.population.emulation.mirrors import mirrors
+from retrodict.population.emulation.proposal import Proposal, propose
+from retrodict.population.emulation.region import Region, cloud_size, restored, stored
+from retrodict.population.emulation.survey import (
+    MOST_REGIONS,
+    design,
+    fewest_runs,
+    survey,
+    unclaimed,
+)
+from retrodict.population.emulation.weighing import Sample, Weighing
+from retrodict.population.evaluator import Evaluator
+from retrodict.population.landscape import Landscape
+from retrodict.population.outcome import Outcome, unfinished
 from retrodict.population.scatter import Scatter
-from retrodict.population.survey import design, fewest_runs, survey
-from retrodict.population.tmcmc import TMCMC
-from retrodict.population.weighing import Sample, Weighing
-from retrodict.problem.problem import Problem
-from retrodict.results.result import Result
+from retrodict.population.summits import Summits
 from retrodict.runtime.driver import Exhausted
 from retrodict.runtime.job import Job
 
@@ -30,37 +36,7 @@ _FIRST_SAMPLE, _FULL_SAMPLE, _LARGEST_SAMPLE = 128, 640, 4096
 _TRIAL_POINTS, _TRIAL_REPEATS = 24, 8
 
 
-@dataclass(frozen=True, kw_only=True)
-class Emulated:
-    """Find the posterior on emulators of the model, and then weight true runs against them.
-
-    Parameters
-    ----------
-    repeats
-        The runs of a noisy simulator that are averaged at each point. Left out, it is chosen from
-        their scatter. With 1, nothing is assumed of the scatter's shape.
-    """
-
-    repeats: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.repeats is not None:
-            check_count("Emulated(repeats)", self.repeats, 1)
-
-    def sample(self, problem: Problem, ess: float, job: Job) -> Result:
-        settings = {"method": "Emulated", "repeats": self.repeats}
-        with evaluating(problem, job, kind="sample", settings=settings, ess=ess) as evaluate:
-            emulation = _Emulation(evaluate, ess, job, self.repeats)
-            method, outcome = "Emulated", emulation.run()
-            if outcome is None:
-                note = f"Emulation failed after {evaluate.driver.evaluations:,} runs, so TMCMC took over."
-                method = "TMCMC"
-                outcome = TMCMC().temper(evaluate, ess, np.random.default_rng([job.seed, 4]))
-                outcome.notes.append(note)
-            return conclude(outcome, problem, evaluate.driver, method, job.seed)
-
-
-class _Emulation:
+class Emulation:
     """Each step surveys the regions on fresh emulators. While some region is in doubt, the step's
     runs teach its emulator. Otherwise they are a weighted sample, and then teach the next step.
 
@@ -80,6 +56,8 @@ class _Emulation:
         ]
         self._tried = np.empty(0, int)
         self._samples: list[Sample] = []
+        self._mirrored = False
+        self._doubts: list[str] | None = None  # Those of the climbs, once they have been made.
         self._rows: list[dict[str, float | str]] = []
 
     def run(self) -> Outcome | None:
@@ -93,6 +71,8 @@ class _Emulation:
                     return self._outcome()
                 if self._hopeless(step):
                     break
+                if self._stalled():
+                    self._climb()
         except Exhausted as limit:
             return self._cut_short(str(limit))
         return None
@@ -128,11 +108,13 @@ class _Emulation:
         else:
             stage = "weighting"
             done = self._weigh(Proposal(*(plan[name] for name in Proposal._fields)), self._repeats)
+            if not self._mirrored and (done or self._samples[-1].efficiency > 0.3):
+                done &= not self._reflect()
         self._rows.append(
             {
                 "stage": stage,
                 "regions": len(self._regions),
-                "exponent": min(region.exponent for region in self._regions),
+                "exponent": max(region.exponent for region in self._regions),
                 "efficiency": self._samples[-1].efficiency if stage == "weighting" else np.nan,
                 "evaluations": self._driver.evaluations,
             }
@@ -141,14 +123,54 @@ class _Emulation:
 
     def _plan(self, step: int) -> dict[str, np.ndarray]:
         rng = np.random.default_rng([self._seed, 5, step])
-        regions, tried = survey(self._regions, self._archive, self._tried, rng)
-        if any(region.exponent < 1 for region in regions):
+        regions, tried = survey(self._regions, self._archive, self._tried, rng, early=step < 4)
+        if not all(region.settled for region in regions):
             # A search that drags on gets larger rounds, since rounds cost time too.
             batch = int(self._batch * min(1.1 ** max(0, step - 8), 6))
             runs = {"design": design(regions, self._archive, batch)}
         else:
             runs = propose(regions, self._sample_size(), rng)._asdict()
         return stored(regions) | {"tried": tried} | runs
+
+    def _reflect(self) -> bool:
+        """Run the best run's mirror images, and then theirs. Say whether any is a new mode."""
+        self._mirrored, found = True, False
+        best = self._archive.runs[np.argmax(self._archive.runs.score, keepdims=True)]
+        sources = best.z
+        for _ in range(3):
+            images = mirrors(self._problem, sources, self._archive.runs.z, 2 * _BATCH)
+            images = images[~np.any([region.covers(images) for region in self._regions], axis=0)]
+            if not len(images):
+                break
+            self._announce("trying symmetries")
+            self._learn(images)
+            sources = images[self._archive.runs.score[-len(images) :] > best.score - 12]
+            found |= len(sources) > 0
+        return found
+
+    def _climb(self) -> None:
+        """Start again from the peaks that many climbs find, when tempering has stalled."""
+        landscape = Landscape(self._evaluate, of_z=True)
+        summits = Summits(landscape, self._seed, 4 * self._batch)
+        summits.find()
+        if summits.exhausted:
+            raise Exhausted(summits.warnings[0])
+        rng, dimension = np.random.default_rng([self._seed, 6]), self._problem.dimension
+        self._regions, self._doubts = [], summits.warnings
+        for peak in summits.peaks[:MOST_REGIONS]:
+            # The prior bounds the spread where the data do not.
+            root = np.linalg.qr(np.vstack([peak.root, 3 * np.eye(dimension)]), mode="r")
+            steps = np.linalg.solve(root, rng.standard_normal((dimension, cloud_size(dimension))))
+            self._regions.append(
+                Region(landscape.latent(peak.spot.y + steps.T), np.zeros(dimension))
+            )
+        self._learn(design(self._regions, self._archive, 2 * self._batch))
+
+    def _stalled(self) -> bool:
+        exponents = [row["exponent"] for row in self._rows]
+        if self._doubts is not None or len(exponents) < 8 or max(exponents) == 1:
+            return False
+        return len(exponents) > 20 or max(exponents[-4:]) < min(0.15, 4 * max(exponents[:-4]))
 
     def _sample_size(self) -> int:
         """Small while the emulators may still have much to learn."""
@@ -165,7 +187,9 @@ class _Emulation:
 
     def _weigh(self, proposal: Proposal, repeats: int) -> bool:
         """Run as much of a proposal as the answer needs, and say whether that was enough."""
-        earlier, runs, efficiency = self._samples, None, 0.85
+        earlier, runs, efficiency, enough = self._samples, None, 0.85, False
+        if earlier:
+            efficiency = max(efficiency, 0.96 * earlier[-1].efficiency)
         ess = Weighing(earlier, self._seed).ess if earlier else 0
         while (done := 0 if runs is None else len(runs.z)) < len(proposal.z):
             wanted = int(max(self._batch / 2, 1.04 * (self._ess - ess) / max(efficiency, 0.01) + 8))
@@ -176,25 +200,32 @@ class _Emulation:
             self._samples = [*earlier, Sample(proposal, runs)]
             weighing = Weighing(self._samples, self._seed)
             if (ess := weighing.ess) >= max(self._ess, _FIRST_SAMPLE / 2) and weighing.trusted:
-                return True
+                enough = True
+                break
             efficiency = self._samples[-1].efficiency if ess < self._ess else 0.0
         assert runs is not None
         self._archive = self._archive.extended(self._samples[-1].points, runs.covariance)
-        return False
+        return enough
 
     def _hopeless(self, step: int) -> bool:
         """Whether the runs so far have bought less than tempering would, after a fair trial."""
         ess = Weighing(self._samples, self._seed).ess if self._samples else 0
-        points = self._driver.evaluations / (self._evaluate.cost * (self._repeats or 2))
         allowed = 2000 + 600 * self._problem.dimension + 30 * min(ess, self._ess)
-        return points > allowed or step - len(self._samples) > _MOST_SEARCHES
+        return len(self._archive.runs) > allowed or step - len(self._samples) > _MOST_SEARCHES
 
     def _announce(self, stage: str, points: float | None = None) -> None:
         points = points or 1.2 * self._ess + 3 * self._batch
         self._driver.announce(stage, int(points * self._evaluate.cost * (self._repeats or 1)))
 
     def _outcome(self) -> Outcome:
-        return replace(Weighing(self._samples, self._seed).outcome(), stages=self._rows)
+        outcome = Weighing(self._samples, self._seed).outcome()
+        outcome.warnings += self._doubts or []
+        if len(unclaimed(self._archive, self._regions)):
+            outcome.warnings.append(
+                "The posterior has more modes than could be followed, and the draws leave some "
+                "out. Break the model's symmetries with the prior, or narrow it."
+            )
+        return replace(outcome, stages=self._rows)
 
     def _cut_short(self, limit: str) -> Outcome:
         if not self._samples or Weighing(self._samples, self._seed).ess < 20:

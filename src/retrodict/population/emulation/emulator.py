@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, spatial
 
-from retrodict.population.archive import Archive
+from retrodict.population.emulation.archive import Archive
+from retrodict.population.emulation.spline import Spline, quadratic_terms
 from retrodict.population.mixture import log_normal
 from retrodict.population.scatter import widened_likelihoods
-from retrodict.population.spline import Spline, quadratic_terms
 
 _MOST_RUNS = 1600
 _FOLDS = 4
@@ -74,6 +74,7 @@ class Emulator:
 
     def doubt(self, z: np.ndarray) -> float:
         """A jackknife's typical error in the differences of log-likelihood among these points."""
+        z = z[:: max(1, len(z) // 100)]
         full, *variants = self._log_likelihoods(z, [self._fit.spline.coefficients, *self._variants])
         with np.errstate(invalid="ignore"):
             errors = np.nan_to_num(

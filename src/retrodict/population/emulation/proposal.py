@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import constants
 
+from retrodict.population.emulation.region import Region
 from retrodict.population.mixture import Mixture, log_normal
-from retrodict.population.regions import Region
 from retrodict.population.weights import effective_size, normalised, quantile_index, resample
 
 _POOL_PER_POINT = 12  # Effective points in the pool for each that may be picked.
@@ -44,13 +44,14 @@ class _Pool(NamedTuple):
     log_ratio: np.ndarray
     emulated: np.ndarray
     survival: np.ndarray
+    size: int  # Draws that fell outside the prior count too.
 
     def log_weights(self, exponent: float = 1.0) -> np.ndarray:
         return self.log_ratio + exponent * self.emulated + np.log(self.survival)
 
     @property
     def efficiency(self) -> float:
-        return max(effective_size(self.log_weights()), 1) / len(self.z)
+        return max(effective_size(self.log_weights()), 1) / self.size
 
 
 def propose(regions: Sequence[Region], count: int, rng: np.random.Generator) -> Proposal:
@@ -64,7 +65,7 @@ def propose(regions: Sequence[Region], count: int, rng: np.random.Generator) -> 
     quantiles = (rng.random() + constants.golden * np.arange(count)) % 1
     origin = order[quantile_index(chances[order], quantiles)]
     log_factor = pool.log_ratio[origin] - np.log(size * chances[origin])
-    variance = np.array((1 / pool.efficiency - 1) / size)
+    variance = np.array((1 / pool.efficiency - 1) / pool.size)
     return Proposal(pool.z[origin], log_factor, pool.emulated[origin], origin, variance)
 
 
@@ -72,7 +73,9 @@ def _adapted_pool(
     regions: Sequence[Region], count: int, flat: float, rng: np.random.Generator
 ) -> _Pool:
     """Refit each region's mixture to its draws, until a full pool has no outsize weights."""
-    mixtures = [_skirted(r.cloud, np.zeros((2, len(r.cloud))), rng) for r in regions]
+    mixtures = [
+        _skirted(r.chart.forward(r.cloud), np.zeros((2, len(r.cloud))), rng) for r in regions
+    ]
     shares, size = np.ones(len(regions)), 6 * len(regions[0].cloud) * len(regions)
     best = 0.0
     for step in range(_ADAPTATIONS):
@@ -88,7 +91,9 @@ def _adapted_pool(
         for index, region in enumerate(regions):
             own = (pool.home == index) & np.isfinite(pool.emulated)
             if own.sum() > len(region.cloud) / 2:
-                mixtures[index] = _skirted(pool.z[own], log_weights[:, own], rng)
+                mixtures[index] = _skirted(
+                    region.chart.forward(pool.z[own]), log_weights[:, own], rng
+                )
         shares = np.sqrt(np.bincount(pool.home, weights, len(regions)) + 1e-4)
         best = max(best, pool.efficiency)
         if step:
@@ -96,16 +101,16 @@ def _adapted_pool(
     return pool
 
 
-def _skirted(z: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator) -> Mixture:
-    """A mixture for the posterior, and a skirt for a flatter version that follows its ridges out."""
+def _skirted(y: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator) -> Mixture:
+    """A mixture for the posterior, and a skirt for a flatter one that follows its ridges out."""
     fits = []
     for row in log_weights:
         # Clipping keeps a few large weights from deciding the fit.
         clipped = normalised(np.minimum(row, np.sort(row)[-int(2 * np.sqrt(len(row)))]))
         kept, counts = np.unique(resample(clipped, 2500, rng), return_counts=True)
-        fits.append(Mixture.fit(z[kept], counts, 16, rng))
+        fits.append(Mixture.fit(y[kept], counts, 16, rng))
     core, skirt = fits
-    return Mixture.blend([(0.65, core), (0.25, skirt), (0.1, skirt.widened(_wider(z.shape[1])))])
+    return Mixture.blend([(0.65, core), (0.25, skirt), (0.1, skirt.widened(_wider(y.shape[1])))])
 
 
 def _draw(
@@ -115,15 +120,27 @@ def _draw(
     size: int,
     rng: np.random.Generator,
 ) -> _Pool:
-    parts = [*mixtures, Mixture.standard(len(regions[0].centre))]
+    """Draw from each region's mixture, in its own chart, and a little from the prior."""
     shares = np.append(0.96 * shares / shares.sum(), 0.04)
-    z = Mixture.blend(list(zip(shares, parts, strict=True))).draw(size, rng)
-    densities = np.array([part.log_density(z) for part in parts])
-    log_ratio = log_normal(z) - np.logaddexp.reduce(densities + np.log(shares)[:, None])
-    home, emulated, survival = densities[:-1].argmax(axis=0), np.empty(size), np.empty(size)
+    *counts, rest = rng.multinomial(size, shares)
+    charts = [region.chart for region in regions]
+    parts = [c.back(m.draw(n, rng)) for c, m, n in zip(charts, mixtures, counts, strict=True)]
+    z = np.concatenate([*parts, rng.standard_normal((rest, parts[0].shape[1]))])
+    z = rng.permutation(z[np.isfinite(z).all(axis=1)])
+    densities = np.array(
+        [
+            m.log_density(c.forward(z)) + c.log_jacobian(z)
+            for c, m in zip(charts, mixtures, strict=True)
+        ]
+    )
+    log_proposal = np.logaddexp.reduce(
+        np.vstack([densities, log_normal(z)]) + np.log(shares)[:, None]
+    )
+    home, emulated, survival = densities.argmax(axis=0), np.empty(len(z)), np.empty(len(z))
     for index, region in enumerate(regions):
         emulated[home == index], survival[home == index] = _emulated(region, z[home == index])
-    return _Pool(z, home, log_ratio, emulated, survival)
+    log_ratio = log_normal(z) - log_proposal + np.log(len(z) / size)
+    return _Pool(z, home, log_ratio, emulated, survival, size)
 
 
 def _emulated(region: Region, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

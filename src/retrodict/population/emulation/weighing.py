@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
+from retrodict.population.emulation.proposal import Proposal
 from retrodict.population.outcome import Outcome
 from retrodict.population.points import Points
-from retrodict.population.proposal import Proposal
 from retrodict.population.scatter import Scatter
 from retrodict.population.weights import effective_size, log_mean, normalised, resample, tail_index
 

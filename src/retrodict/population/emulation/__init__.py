@@ -1,0 +1,1 @@
+"""`rd.Emulated`: emulators find the posterior, and true runs are weighted to give the answer."""
