@@ -113,7 +113,7 @@ def _check(caller: str, problem: object) -> None:
 
 
 def _default(problem: Problem) -> Method:
-    if getattr(problem, "discrepancy", None) is not None:
+    if problem.discrepancy is not None:
         from retrodict.population.abc import ABCSubSim
 
         return ABCSubSim()
@@ -121,6 +121,6 @@ def _default(problem: Problem) -> Method:
         from retrodict.gradient.methods import HMC
 
         return HMC()
-    from retrodict.population.emulated import Emulated
+    from retrodict.population.emulation.method import Emulated
 
     return Emulated()
