@@ -210,6 +210,18 @@ def test_a_cheap_function_stays_here_though_its_first_call_is_slow(monkeypatch):
     assert set(rd.map(compiling, range(200))) == {os.getpid()}
 
 
+def test_rounds_too_small_for_the_workers_are_pointed_out_once(driver, monkeypatch):
+    monkeypatch.setattr(dispatch, "_WORTH_STARTING", 0)
+    with (
+        ThreadPoolExecutor(8) as threads,
+        driver(lambda p: p["a"], workers=threads) as opened,
+        pytest.warns(UserWarning, match="most of the 8 workers idle") as caught,
+    ):
+        for _ in range(10):
+            opened.evaluate(Request({"a": np.arange(3.0)}))
+    assert len(caught) == 1
+
+
 def test_a_function_that_cannot_be_sent_is_named_or_stays_here(monkeypatch):
     lock = threading.Lock()
 

@@ -23,7 +23,13 @@ KEEPER = "retrodict.runtime.keeper"
 SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    # Dask's watch on itself would take a hundredth of a core for each worker.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "60s",
+    "distributed.admin.tick.cycle": "60s",
+    "distributed.admin.system-monitor.interval": "60s",
+    "distributed.worker.memory.monitor-interval": "60s",
+    "distributed.scheduler.active-memory-manager.start": False,
     # Compiled code may hold the interpreter for hours, and so silence a healthy worker's heartbeat.
     "distributed.scheduler.worker-ttl": None,
 }

@@ -31,12 +31,14 @@ from retrodict.runtime.tasks import DEATHS, Meter, Task
 # All in seconds.
 _CHEAP = 0.01  # A shorter run shares its trip to a worker, which costs about as much.
 _CHUNK = 0.2  # The work in one such trip.
-_SLICE = 0.005  # The work done in this process between looks at the clock and the journal.
+_SLICE = 0.002  # The work done in this process between looks at the clock and the journal.
 _TOO_CHEAP = 0.001  # Left to itself, a shorter run stays in this process.
 _WORTH_STARTING = 4.0  # So does less work than this: workers take about half as long to start.
 _PATIENCE = 2.0  # Workers start beside a first run that lasts longer.
 _POLL = 0.1
 _LONG_WAIT = 60.0
+
+_SMALL_ROUNDS = 4
 
 
 class _Flight(NamedTuple):
@@ -60,7 +62,7 @@ class Dispatcher:
         self._queue: deque[Task] = deque()
         self._flights: dict[Future[Any], _Flight] = {}
         self._landed: SimpleQueue[Future[Any]] = SimpleQueue()
-        self.meter = Meter()
+        self.meter, self._small_rounds = Meter(), 0
         self._counted = self._staffed = time.monotonic()
         self._capacity, self._own_run = 0.0, math.inf
 
@@ -87,14 +89,15 @@ class Dispatcher:
         return min(1.0, worked / max(self._capacity + (now - self._counted) * self.slots, 1e-9))
 
     def run(self, tasks: list[Task], go_on: Callable[[], object] = lambda: None) -> None:
-        """Answer all the tasks. `go_on` is called often meanwhile, and raises to give them up."""
+        """Answer all the tasks. `go_on` is called before more are begun, and raises to give up."""
         self._queue = deque(tasks)
         self.meter.next_round()
+        self._advise()
         try:
             while self._queue or self._flights:
                 go_on()
                 try:
-                    self._step()
+                    self._step(go_on)
                 except Unsendable as error:
                     if self._workers is not None:
                         raise
@@ -104,7 +107,19 @@ class Dispatcher:
         finally:
             self._recall()
 
-    def _step(self) -> None:
+    def _advise(self) -> None:
+        """Say once if slow rounds keep being too small for the workers."""
+        idle = (self.meter.pace or 0) > _WORTH_STARTING and 2 * self._pieces() <= self.slots
+        self._small_rounds += idle and self._workers is not None
+        if self._small_rounds == _SMALL_ROUNDS:
+            self._small_rounds += 1
+            warnings.warn(
+                f"Rounds of {self._pieces()} tasks leave most of the {self.slots} workers idle. "
+                "Use fewer workers, or a larger `batch` in the next study.",
+                stacklevel=2,
+            )
+
+    def _step(self, go_on: Callable[[], object]) -> None:
         pace = self.meter.pace
         if self._may_spread and pace and not self._flights:
             if pace < _TOO_CHEAP:
@@ -115,7 +130,7 @@ class Dispatcher:
         if not self._here:
             self._deal()
         elif self._may_spread and pace is None and self._pieces() > 1:
-            self._try_first()
+            self._try_first(go_on)
         else:
             task = self._queue.popleft()
             self._finish(task, *self._run_here(task))
@@ -145,7 +160,7 @@ class Dispatcher:
         finally:
             self._own_run = math.inf
 
-    def _try_first(self) -> None:
+    def _try_first(self, go_on: Callable[[], object]) -> None:
         """Time one task here. If it is slow, a thread keeps the other cores busy until it ends."""
         task, ended = self._next(1), threading.Event()
 
@@ -153,6 +168,7 @@ class Dispatcher:
             if not ended.wait(_PATIENCE):
                 self._here = False
                 while not ended.is_set():
+                    go_on()
                     self._deal(reserved=1)
 
         with ThreadPoolExecutor(1) as thread:

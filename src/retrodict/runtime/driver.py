@@ -7,7 +7,7 @@ the journal, so it must depend on nothing but its seed, its settings and the ans
 import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, cast
@@ -100,7 +100,8 @@ class Driver:
         self._state = "stopped" if kind or self._cut_short else "finished"
         with self._closing:
             if self._journal and self._folder:
-                self._journal.note("state", identify(self._model).state)
+                with suppress(InputError):  # A program's files may have been edited meanwhile.
+                    self._journal.note("state", identify(self._model).state)
                 if isinstance(error, InputError) and self._journal.answers() <= self._worthless:
                     self._lease.callback(self._start_afresh, self._folder)
 
@@ -123,7 +124,9 @@ class Driver:
             dispatcher = self._workers(sheets[0].request)
             if not self.evaluations and declared(self._model, "checked_first"):
                 tasks = self._check_first(dispatcher, tasks)
-            dispatcher.run(tasks, self._check_time)
+            dispatcher.run(tasks, self._go_on)
+            if self._journal:
+                self._journal.save()
         failures = [failure for sheet in sheets for failure in self._judge(sheet)]
         if size and not self.evaluations and len(failures) == size:
             self._refuse("every run of the first round failed", *failures[0])
@@ -249,7 +252,7 @@ class Driver:
             return tasks
         singles = [replace(t, rows=rows) for t in tasks for rows in np.split(t.rows, len(t.rows))]
         for count, task in enumerate(singles[:_TRIES], 1):
-            dispatcher.run([task], self._check_time)
+            dispatcher.run([task], self._go_on)
             sheet = cast(Sheet, task.source)
             if (failure := sheet.runs[task.rows[0]].failure) is None:
                 break
@@ -280,7 +283,9 @@ class Driver:
         (folder.path / JOURNAL).unlink()
         folder.disown()
 
-    def _check_time(self) -> None:
+    def _go_on(self) -> None:
+        if self._journal:
+            self._journal.save()
         self._reporter.check()
         if time.monotonic() - self._start > self._job.max_time:
             self._stop(f"The run reached max_time={self._job.max_time:g} s. Allow more time")
@@ -299,9 +304,9 @@ class Driver:
         slots, busy, left = 0, 0.0, None
         if workers := self._dispatcher:
             slots, busy = workers.slots, workers.busy
-            pace = workers.meter.pace
-            if self._state == "running" and self._expected is not None and pace and slots:
-                left = max(self._expected - ended, 0) * pace / (slots * max(busy, 0.1))
+            if self._state == "running" and self._expected is not None and slots:
+                work = workers.meter.forecast(max(self._expected - ended, 0))
+                left = work and work / (slots * max(busy, 0.1))
         elapsed = time.monotonic() - self._start
         return Status(
             self._state, self._stage, ended, failed, self.rounds, slots, busy, elapsed, left

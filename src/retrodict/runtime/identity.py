@@ -65,7 +65,7 @@ class _Walk:
         while stack:
             item = stack.pop()
             if item is None or isinstance(item, str | bytes | int | float | complex | np.generic):
-                self._note(item if isinstance(item, bytes) else repr(item))
+                self.state.update(f"{item!r},".encode())
             elif type(item) is np.ndarray and not item.dtype.hasobject:
                 self._note(item)
             elif id(item) in self._seen:
@@ -88,7 +88,7 @@ class _Walk:
         elif isinstance(item, set | frozenset):
             yield from sorted(item, key=repr)
         elif isinstance(item, ModuleType):
-            yield item.__name__
+            yield _release(item.__name__)
         elif isinstance(item, type):
             yield from _class_parts(item)
         elif isinstance(item, functools.partial):
@@ -110,7 +110,12 @@ class _Walk:
         cells = dict(zip(code.co_freevars, map(_contents, fn.__closure__ or ()), strict=True))
         if not is_users(code.co_filename):
             # A library's decorator may hold the user's function.
-            yield from (fn.__module__, code.co_qualname, *cells.values())
+            yield from (
+                _release(fn.__module__),
+                code.co_qualname,
+                _code_digest(code),
+                *cells.values(),
+            )
             return
         self.code.add(digest := _code_digest(code, fn.__doc__))
         yield from (digest, fn.__defaults__, fn.__kwdefaults__, vars(fn))
@@ -165,11 +170,17 @@ def _used(value: object, names: list[str], above: tuple[object, ...]) -> Iterato
     if not isinstance(value, ModuleType):
         yield value
     elif not is_users(getattr(value, "__file__", "")):
-        yield value.__name__
+        yield _release(value.__name__)
     elif value not in above:
         for name in names:
             if name in vars(value):
                 yield from _used(vars(value)[name], names, (*above, value))
+
+
+def _release(module: str | None) -> str:
+    """An installed module's name and version, which stand in for its code."""
+    package = sys.modules.get(str(module).partition(".")[0])
+    return f"{module} {getattr(package, '__dict__', {}).get('__version__')}"
 
 
 def _users_source(module: str) -> bytes | None:
@@ -195,7 +206,7 @@ def _class_parts(kind: type) -> Iterator[object]:
         module = sys.modules.get(base.__module__)
         built_in = base.__module__.partition(".")[0] in sys.stdlib_module_names
         if built_in or not is_users(getattr(module, "__file__", "")):
-            yield base.__qualname__
+            yield _release(base.__module__), base.__qualname__
             continue
         for name, value in vars(base).items():
             is_data = not name.startswith(("__", "_abc_")) and not hasattr(value, "__objclass__")

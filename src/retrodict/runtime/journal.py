@@ -36,7 +36,7 @@ COMMIT;
 """
 _RUN = "layout, output, failure, seconds"
 _SLOW_SECONDS = 0.002  # A shorter run costs less than a write to disk, so it shares one.
-_UNSAVED_SECONDS = 0.25
+_SAVING_SHARE, _UNSAVED_SECONDS = 0.2, 0.25
 _STREAK = 20
 _SAMPLES = 3
 
@@ -56,7 +56,7 @@ class Journal:
                 f"{folder}: {JOURNAL} cannot be read ({error}). Restore it, or delete it to make "
                 "the runs again."
             ) from error
-        self._saved = time.monotonic()
+        self._due = 0.0
         self._inherited = 0
         self._claimed: set[int] = set()
         self._setups: set[str] = set()
@@ -127,10 +127,14 @@ class Journal:
         )
         self._db.executemany("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?)", entries)
         seconds = [run.seconds for run in runs]
-        slow = max(seconds) > _SLOW_SECONDS or sum(seconds) > 10 * _SLOW_SECONDS
-        if slow or time.monotonic() - self._saved > _UNSAVED_SECONDS:
+        if max(seconds) > _SLOW_SECONDS or sum(seconds) > 10 * _SLOW_SECONDS:
+            self._due = 0.0
+
+    def save(self) -> None:
+        """Put what was added on disk: at once if any of it was slow, and otherwise now and then."""
+        if (start := time.monotonic()) >= self._due and self._db.in_transaction:
             self._db.commit()
-            self._saved = time.monotonic()
+            self._due = start + min((time.monotonic() - start) / _SAVING_SHARE, _UNSAVED_SECONDS)
 
     def recall(self, name: str) -> dict[str, np.ndarray] | None:
         if (stored := self._one("SELECT arrays FROM remembered WHERE name = ?", name)) is None:

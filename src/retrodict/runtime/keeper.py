@@ -6,6 +6,7 @@ that they started when its parent goes. It runs no model, so nothing can keep it
 
 import asyncio
 import ctypes
+import gc
 import itertools
 import json
 import logging
@@ -16,6 +17,7 @@ import tempfile
 import time
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.reduction import ForkingPickler
 from types import FunctionType
 from typing import Any, NoReturn
@@ -39,7 +41,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     if sys.platform == "linux":  # Adopt what a dead worker leaves behind, to be able to end it.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    import distributed  # noqa: F401
+    for module in ("numpy.random", "retrodict.runtime.calls", "retrodict.runtime.cluster"):
+        import_module(module)
+    gc.freeze()  # Or each worker's collector would copy all the pages that they share.
 
     slots: dict[int, int] = {}
     with tempfile.TemporaryDirectory(prefix="retrodict-workers-") as scratch:

@@ -51,6 +51,10 @@ class Meter:
         count, seconds = self._since
         return (self.seconds - seconds) / (self._count - count) if self._count > count else None
 
+    def forecast(self, items: int) -> float | None:
+        """The seconds of work in so many items, from the very first if there is no other."""
+        return items * (self.pace or self.seconds / self._count) if self._count else None
+
     def add(self, count: int, seconds: float) -> None:
         if not self._count:
             self._since = self._round = count, seconds
