@@ -5,7 +5,8 @@
 The synthetic cases are exact, by direct draws or by quadrature. Each of the others is found at
 least twice, by least squares from many starts and by tempering from the prior, and each finding is
 weighed by importance sampling in the prior's unit cube. An answer is stored only once two
-findings agree.
+findings agree. With no names, the stored cases are worked out again. Bennett5, ENSO, MGH17 and
+the Lanczos sets have no stored answer.
 """
 
 import json
@@ -235,7 +236,7 @@ def store(name: str, reference: Reference) -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or CASES:
+    for name in sys.argv[1:] or json.loads(REFERENCES.read_text()):
         try:
             store(name, solve(name))
         except Disagreement as found:
