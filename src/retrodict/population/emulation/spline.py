@@ -30,7 +30,9 @@ class Spline:
         system = np.zeros((size, size))
         system[:count], system[:, :count] = features, features.T
         diagonal = np.full(size, -ridge)
-        diagonal[:count], diagonal[count : count + 1 + x.shape[1]] = nugget, -1e-14
+        diagonal[count : count + 1 + x.shape[1]] = -1e-14
+        # Rounding must not swallow the nugget, or repeated rows would make the system singular.
+        diagonal[:count] = nugget + 1e-14 * abs(features).max(axis=1)
         system[np.diag_indices(size)] += diagonal
         self._factors, self._y = linalg.lu_factor(system, check_finite=False), y
         self.coefficients = self._solve(np.vstack([y, np.zeros((size - count, y.shape[1]))]))
@@ -59,7 +61,7 @@ class Spline:
     def without(self, rows: np.ndarray) -> np.ndarray:
         """The coefficients of a fit that lacks `rows`."""
         columns = self._inverse(rows)
-        change = np.linalg.lstsq(columns[rows], self.coefficients[rows], rcond=1e-15)[0]
+        change = linalg.pinvh(np.nan_to_num(columns[rows]), rtol=1e-15) @ self.coefficients[rows]
         return self.coefficients - columns @ change
 
     def _inverse(self, columns: np.ndarray) -> np.ndarray:
