@@ -1,0 +1,68 @@
+"""What answers other than draws share: a verdict in words, and their files in a run folder."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from retrodict.runtime.folder import atomic
+
+_MAX_ROWS = 30
+
+
+def verdict(warnings: Sequence[str], notes: Sequence[str] = ()) -> list[str]:
+    """The first lines of a summary."""
+    first = "Not converged: do not rely on these numbers." if warnings else "Converged."
+    return [first, *(f"- {sentence}" for sentence in [*warnings, *notes])]
+
+
+def remarks(on_bounds: Iterable[str], failures: Sequence[tuple[Any, str]]) -> list[str]:
+    """Notes on an optimum's values that lie on a bound, and on the runs that failed."""
+    notes = [f"On a bound: {names}."] if (names := ", ".join(on_bounds)) else []
+    if failures:
+        cause = failures[0][1].splitlines()[0]
+        notes.append(f"{len(failures):,} runs failed and were avoided. The first: {cause}")
+    return notes
+
+
+def scalars(values: Mapping[str, Any]) -> dict[str, float]:
+    """Every element of named arrays, under a label such as rate or x[2]."""
+    return {
+        f"{name}{list(index)}" if index else name: float(element)
+        for name, value in values.items()
+        for index, element in np.ndenumerate(value)
+    }
+
+
+def columns(rows: Sequence[Sequence[str]], remainder: str) -> list[str]:
+    """Aligned lines of text. Those that are too many to show are said to be in `remainder`."""
+    shown, hidden = rows[:_MAX_ROWS], len(rows) - _MAX_ROWS
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    lines = ["  ".join([r[0].ljust(widths[0]), *map(str.rjust, r[1:], widths[1:])]) for r in shown]
+    return lines + [f"... and {hidden} more rows in {remainder}."] * (hidden > 0)
+
+
+def store(answer: Any, folder: Path | None, **extra: Any) -> None:
+    """Write a dataclass's fields to result.json, and its summary to summary.txt."""
+    if folder is None:
+        return
+    content = _plain({"converged": answer.converged, **extra, **asdict(answer)})
+    texts = {"result.json": json.dumps(content, indent=2), "summary.txt": answer.summary()}
+    for name, text in texts.items():
+        with atomic(folder / name) as temporary:
+            temporary.write_text(text + "\n", encoding="utf-8")
+
+
+def _plain(value: Any) -> Any:
+    """Lists for arrays, and None for the NaN and infinities that JSON lacks."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {name: _plain(part) for name, part in value.items()}
+    if isinstance(value, list):
+        return [_plain(part) for part in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
