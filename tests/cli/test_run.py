@@ -70,7 +70,7 @@ def write(study, script=""):
         ('method = "tmcmc"\npopulation = 256', "line"),
         ('method = "laplace"', "line"),
         ('method = "hmc"', "smooth_line"),
-        ('method = "abc-subsim"\ndiscrepancy = "squares"', "noisy_line"),
+        ('method = "abc-subsim"\ndiscrepancy = "sum_of_squares"', "noisy_line"),
     ],
 )
 def test_a_sampler_writes_the_posterior(invoke, settings, model):

@@ -15,7 +15,9 @@ from retrodict.cli.study_file import Run
 from retrodict.cli.study_values import Place
 from retrodict.files.schema import UnknownKey, suggestion
 from retrodict.problem.priors import Priors
+from retrodict.results import answers
 from retrodict.runtime.calls import Request
+from retrodict.runtime.folder import RunFolder, fingerprint
 from retrodict.runtime.model import Model, declared
 
 
@@ -48,17 +50,29 @@ def sampling(problem: Any, method: Any, run: Run) -> Plan:
 
 
 def _sampler(study: Study, run: Run, target: Any, /, **settings: Any) -> Plan:
-    place, discrepancy = study.place / "[run]", None
-    if target.__name__ == "ABCSubSim":
-        discrepancy = settings.pop("discrepancy", "squares")
-        if isinstance(discrepancy, str) and ":" in discrepancy:
-            discrepancy = (place / "discrepancy").function(discrepancy)
+    place = study.place / "[run]"
+    if target.__name__ == "ABCSubSim" and "discrepancy" not in settings:
+        raise place.error('abc-subsim needs a discrepancy. Add discrepancy = "sum_of_squares"')
+    for key, given in settings.items():
+        if isinstance(given, str) and ".py" in given:
+            settings[key] = (place / key).function(given)
+    discrepancy = settings.pop("discrepancy", None)
     return sampling(study.problem(discrepancy), place.call(target, **settings), run)
 
 
 def _peak(study: Study, run: Run, target: Any) -> Plan:
     problem = study.problem()
-    return Plan(partial(target, problem), run, study.model, _typical(problem), problem)
+    call = partial(_climb if problem.differentiable else target, problem)
+    return Plan(call, run, study.model, _typical(problem), problem)
+
+
+def _climb(problem: Any, out: Path, **keywords: Any) -> Any:
+    """A search by gradients has no runs to journal, so it keeps no folder of its own."""
+    identity = fingerprint(problem.fingerprint(), keywords["seed"])
+    with RunFolder(out, kind="most_probable", fingerprint=identity, settings={}):
+        answer = rd.most_probable(problem, **keywords)
+        answers.store(answer, out, parameters=answer.parameters)
+    return answer
 
 
 def _margin(study: Study, run: Run, target: Any, /, **settings: Any) -> Plan:

@@ -10,7 +10,6 @@ import pandas as pd
 
 from retrodict.cli.outcome import Outcome
 from retrodict.errors import InputError
-from retrodict.results import answers
 from retrodict.results.result import Result, load
 from retrodict.results.store import RESULT_FILE
 from retrodict.runtime.folder import atomic
@@ -41,12 +40,10 @@ def stored(folder: Path) -> Outcome:
 
 
 def export(result: Any, folder: Path) -> list[str]:
-    """Write what the method has not written itself. Returns the names of the readable files."""
+    """Write a sampler's tables. Returns the names of all the files that need no Python."""
     if isinstance(result, Result):
         # A run that a limit has cut short leaves an earlier, better result in place.
         _export_draws(load(folder), folder)
-    elif not (folder / ANSWER).exists():
-        answers.store(result, folder)
     return sorted(
         f.name for f in folder.iterdir() if f.suffix == ".csv" or f.name in (SUMMARY, ANSWER)
     )

@@ -28,7 +28,7 @@ def seconds(given: object) -> float:
             pairs = re.findall(_PART, text)
             if len(pairs) == 1 or pairs[-1][1]:  # "1 h 30" leaves the last unit open.
                 total = sum(float(count) * _SECONDS.get(unit, math.nan) for count, unit in pairs)
-    if not total > 0:
+    if not 0 < total < math.inf:
         raise ValueError(
             f'got {given!r}. Give a time above zero: seconds, or the likes of "20 min", '
             '"1 h 30 min" and "11:00:00"'

@@ -95,7 +95,8 @@ class Program:
         place = None if settings.scratch is None else home / settings.scratch
         self._scratch = Scratch(place, settings.keep_failed)
         self.stochastic = SEED in self._inputs.names
-        self.resources, self.timeout = settings.resources.model_dump(), settings.timeout
+        self.resources = settings.resources.model_dump()
+        self.timeout = settings.timeout  # Not in the fingerprint, yet stored failures depend on it.
 
     def __repr__(self) -> str:
         return f"Program({list(self._settings.command)})"
