@@ -20,6 +20,7 @@ TARGET = 1e-8
 DIGITS = 1e-4
 WIDE = (0.1, 10)  # Each NIST prior is uniform between these multiples of the certified value.
 CAPS = {"plain": 20_000, "lq": 3_000}
+SEEDS = {"plain": 7, "lq": 3}
 NIST_CAP = 15_000
 
 
@@ -70,32 +71,34 @@ def cell(runs, cap):
     return f"{mean(runs, cap):,.0f}" + (f" ({missed} capped)" if missed else "")
 
 
-def minimize(seeds=3):
-    print(
-        "| Function | Size | To 1e-8 | To the end | Rounds | pycma | lq-CMA |\n" + "|---" * 7 + "|"
-    )
+def heading(*titles):
+    print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
+
+
+def reached(x, value):
+    return value < TARGET
+
+
+def minimize():
+    heading("Function", "Size", "To 1e-8", "To the end", "Rounds", "pycma", "lq-CMA")
     for name, (fn, size, reach) in (OBJECTIVES | HELD_OUT).items():
-        ours, ends = [], []
-        for seed in range(seeds):
-            watched = Watched(fn, lambda x, value: value < TARGET)
-            ends.append(rd.minimize(watched, [(-reach, reach)] * size, seed=seed, workers=1))
-            ours.append(watched.first or ends[-1].evaluations)
         box = np.full(size, -reach), np.full(size, reach)
+        watchers = [Watched(fn, reached) for _ in range(SEEDS["plain"])]
+        ends = [
+            rd.minimize(w, np.transpose(box), seed=s, workers=1) for s, w in enumerate(watchers)
+        ]
+        first = f"{mean([w.first or w.runs for w in watchers]):,.0f}"
+        if missed := sum(w.first is None for w in watchers):
+            first += f" ({missed} missed)"
+        totals = [
+            f"{mean(c):,.0f}" for c in np.transpose([(e.evaluations, e.rounds) for e in ends])
+        ]
         peers = [
-            cell(
-                [peer(v, cap, fn, lambda x, value: value < TARGET, *box, s) for s in range(seeds)],
-                cap,
-            )
+            cell([peer(v, cap, fn, reached, *box, seed) for seed in range(SEEDS[v])], cap)
             for v, cap in CAPS.items()
         ]
-        missed = sum(end.value >= TARGET for end in ends)
-        print(
-            f"| {name}{'*' * (name in HELD_OUT)} | {size} | {mean(ours):,.0f}"
-            f"{f' ({missed} missed)' if missed else ''} "
-            f"| {mean([e.evaluations for e in ends]):,.0f} "
-            f"| {mean([e.rounds for e in ends]):,.0f} | {' | '.join(peers)} |",
-            flush=True,
-        )
+        cells = [name + "†" * (name in HELD_OUT), str(size), first, *totals, *peers]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def is_certified(data, b):
@@ -113,50 +116,53 @@ def is_certified(data, b):
     return False
 
 
-def regression(data, multiples=WIDE):
-    """The problem with flat priors and an unknown noise level, and the priors' bounds."""
-    low, high = np.sort(np.outer(multiples, data.certified), axis=0)
-    problem = rd.Problem(
-        {
-            "b": rd.uniform(low, high),
-            "sigma": rd.loguniform(data.residual_sd / 100, data.residual_sd * 100),
-        },
-        model=rd.vectorized(lambda p: data.model(p["b"], data.x)),
-        data=data.y,
-        noise=rd.Noise(constant="sigma"),
-    )
-    return problem, low, high
-
-
-def fit(name, seeds, peer_seeds):
+def fit(name, seeds):
+    """One data set's row: flat priors and an unknown noise level for us, χ² for the peer."""
     data = nist.read(name)
-    problem, low, high = regression(data)
-    found = [rd.most_probable(problem, seed=seed, workers=1) for seed in range(seeds)]
-    right = np.array([is_certified(data, each.parameters["b"]) for each in found])
-    silent = (~right & [each.converged for each in found]).sum()
+    low, high = np.sort(np.outer(WIDE, data.certified), axis=0)
+    sigma = rd.loguniform(data.residual_sd / 100, data.residual_sd * 100)
 
     def squares(b):
-        return np.sum((data.model(b, data.x) - data.y) ** 2) / data.residual_sd**2
+        with np.errstate(over="ignore"):
+            return np.sum((data.model(b, data.x) - data.y) ** 2) / data.residual_sd**2
 
-    theirs = [
-        peer("lq", NIST_CAP, squares, lambda b, value: is_certified(data, b), low, high, seed)
-        for seed in range(peer_seeds)
-    ]
-    runs = mean([each.evaluations for each in found])
+    def solved(b, value):
+        return is_certified(data, b)
+
+    def find(seed):
+        watched = Watched(squares, solved)
+
+        def model(p):
+            watched(p["b"])
+            return data.model(p["b"], data.x)
+
+        prior, noise = {"b": rd.uniform(low, high), "sigma": sigma}, rd.Noise(constant="sigma")
+        problem = rd.Problem(prior, model=model, data=data.y, noise=noise)
+        found = rd.most_probable(problem, seed=seed, workers=1)
+        right = is_certified(data, found.parameters["b"])
+        first = watched.first if right else NIST_CAP
+        return right, found.converged and not right, first, found.evaluations, found.rounds
+
+    right, silent, *counts = np.transpose([find(seed) for seed in range(seeds)])
+    theirs = peer("lq", NIST_CAP, squares, solved, low, high, seed=0)
+    first, runs, rounds = map(mean, counts)
     print(
-        f"| {name} | {len(low)} | {right.sum()}/{seeds} | {silent} | {runs:,.0f} "
-        f"| {mean([each.rounds for each in found]):,.0f} | {cell(theirs, NIST_CAP)} |",
+        f"| {name} | {len(low)} | {right.sum()}/{seeds} | {silent.sum()} | {first:,.0f} "
+        f"| {runs:,.0f} | {rounds:,.0f} | {cell([theirs], NIST_CAP)} |",
         flush=True,
     )
-    return right.mean(), runs, np.mean([bool(t) for t in theirs]), mean(theirs, NIST_CAP)
+    return right, first, runs, theirs
 
 
-def regressions(seeds=3, peer_seeds=1):
-    print("| Set | Size | Right | Wrong, unwarned | Runs | Rounds | lq-CMA |\n" + "|---" * 7 + "|")
-    right, runs, solved, theirs = np.array([fit(name, seeds, peer_seeds) for name in nist.NAMES]).T
+def regressions(seeds=4):
+    heading(
+        "Set", "Size", "Right", "Wrong, unwarned", "To 4 digits", "To the end", "Rounds", "lq-CMA"
+    )
+    right, first, runs, theirs = zip(*(fit(name, seeds) for name in nist.NAMES), strict=True)
     print(
-        f"\nRight on {right.sum():.1f} of {len(right)} in {mean(runs):,.0f} runs to the end; "
-        f"lq-CMA on {solved.sum():.1f} in at least {mean(theirs):,.0f} runs to the target."
+        f"\nRight on {np.sum(right, axis=0).tolist()} of {len(right)} sets by seed, in "
+        f"{mean(first):,.0f} runs to 4 digits and {mean(runs):,.0f} to the end. lq-CMA is right on "
+        f"{sum(map(bool, theirs))}, in at least {mean(theirs, NIST_CAP):,.0f} runs to 4 digits."
     )
 
 

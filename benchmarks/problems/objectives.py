@@ -63,6 +63,14 @@ def beale(x):
     return np.sum((np.array([1.5, 2.25, 2.625]) - x[0] + x[0] * x[1] ** np.arange(1, 4)) ** 2)
 
 
+def dixon_price(x):
+    return (x[0] - 1) ** 2 + np.arange(2, len(x) + 1) @ (2 * x[1:] ** 2 - x[:-1]) ** 2
+
+
+def bohachevsky(x):
+    return [1, 2] @ x**2 + [0.3, 0.4] @ (1 - np.cos(np.pi * x * [3, 4]))
+
+
 def moved(fn, size, reach=5.0):
     """`fn` turned and shifted, so that neither the axes nor the centre of the box help."""
     rng = np.random.default_rng(size)
@@ -78,13 +86,15 @@ OBJECTIVES = {
     "Sum of absolute values": moved(lambda x: np.abs(x).sum(), 5),
     "Rastrigin": moved(rastrigin, 3),
     "Ackley": moved(ackley, 10, 30.0),
+    "Levy": Objective(levy, 5, 10.0),
+    "Griewank": moved(griewank, 10, 600.0),
+    "Sharp ridge": moved(ridge, 5),
 }
 # These played no part in the choice of any setting.
 HELD_OUT = {
     "Beale": Objective(beale, 2, 4.5),
     "Powell": moved(powell, 8),
     "Zakharov": moved(zakharov, 10),
-    "Levy": Objective(levy, 5, 10.0),
-    "Griewank": moved(griewank, 10, 600.0),
-    "Sharp ridge": moved(ridge, 5),
+    "Dixon–Price": Objective(dixon_price, 5, 10.0),
+    "Bohachevsky": moved(bohachevsky, 2, 100.0),
 }

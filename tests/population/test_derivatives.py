@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -123,3 +124,12 @@ def test_a_limit_returns_the_best_so_far(tmp_path):
 def test_bad_input(arguments, message):
     with pytest.raises(rd.InputError, match=message):
         rd.jacobian(**{"fn": wave, "x": [1, 1]} | arguments, workers=1)
+
+
+def test_workers_give_the_same_answer():
+    def fn(x):
+        return np.exp(x[0]) * np.sin(x[1])
+
+    with ThreadPoolExecutor(2) as pool:
+        alone, shared = (rd.hessian(fn, [0.8, 1.1], workers=workers) for workers in (1, pool))
+    assert shared.value.tolist() == alone.value.tolist()

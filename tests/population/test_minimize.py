@@ -125,3 +125,11 @@ def test_the_folder_holds_the_answer_and_knows_the_function(tmp_path):
 def test_bad_input(arguments, message):
     with pytest.raises(rd.InputError, match=message):
         minimize(**{"fn": bowl, "bounds": [(0, 1)]} | arguments)
+
+
+@pytest.mark.parametrize("bounds", [{"x0": (-5, 5)}, [(-5, 5)]])
+def test_a_program(tmp_path, bounds):
+    (template := tmp_path / "input.txt").write_text("{{ x0 }}\n")
+    command = ["awk", '{ printf "%.17g\\n", ($1 - 2) * ($1 - 2) }', "input.txt"]
+    found = minimize(rd.Program(command, templates=[template]), bounds, restarts=0)
+    assert found.value < 1e-12

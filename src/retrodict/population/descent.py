@@ -153,15 +153,16 @@ def _line_search(
             length = t * np.clip(-slope * t / bow if bow > 0 else 4, 0.1, 4)
         else:
             three = np.array(lengths[min(index + 2, len(lengths)) - 3 :][:3])
-            with np.errstate(invalid="ignore"):
-                first = np.diff([tried[each] for each in three]) / np.diff(three)
-                bow = 2 * (first[1] - first[0]) / (three[2] - three[0])
+            if not np.isfinite(values := [tried[each] for each in three]).all():
+                break
+            first = np.diff(values) / np.diff(three)
+            bow = 2 * (first[1] - first[0]) / (three[2] - three[0])
             length = min(three[:2].mean() - first[0] / bow if bow > 0 else np.inf, 4 * best)
         if index and (abs(length - best) < 0.15 * best or length <= 0 or length in tried):
             break
         if length * np.abs(step).max() < _FINEST / 10:
             break
-    return box.clip(x + best * step), tried[best]
+    return box.clip(x + best * step), float(tried[best])
 
 
 def _updated(

@@ -11,8 +11,8 @@ from scipy.spatial import distance
 
 from retrodict.population.descent import Box, Cost, bend, descend
 
+_FIRST_ROUND = 16
 _REPEATS = 24  # Runs that measure a noisy value.
-_HANDOVER = 2e-3  # The spread at which a thorough search has chosen its basin.
 _SAME_PLACE = 1e-4
 
 
@@ -34,6 +34,7 @@ class Search:
     """Looks for the least `cost` in a box, until several searches agree on it.
 
     Values within `tolerance` of each other count as equal, and one below `target` ends the search.
+    A smooth cost gets at least `glances` quick searches, however well they agree.
     """
 
     def __init__(
@@ -45,11 +46,12 @@ class Search:
         population: int | None = None,
         tolerance: float = 0.0,
         target: float = -math.inf,
+        glances: int = 0,
     ) -> None:
         self.basins: list[Basin] = []
         self._cost, self._box, self._rng, self._size = cost, box, rng, len(box.low)
         self._population = max(population or 4 + int(3 * math.log(self._size)), 6)
-        self._tolerance, self._target = tolerance, target
+        self._tolerance, self._target, self._glances = tolerance, target, glances
         self._lowest = Basin(np.full(self._size, np.nan), math.inf, hits=0)
         self._smooth, self._first = True, math.inf
 
@@ -72,9 +74,9 @@ class Search:
             for index in range(1 + restarts):
                 near = index == 0 or spread < 0.1
                 visited.append(start if start is not None and near else self._far_from(visited))
-                quick = self._smooth and index < agree
+                quick = self._smooth and index < max(agree, self._glances)
                 found = self._attempt(visited[-1], spread, population, quick=quick)
-                if self._agreed(agree):
+                if self._agreed(agree) and not (self._smooth and index + 1 < self._glances):
                     return []
                 if found:
                     visited.append(found.x)
@@ -122,7 +124,7 @@ class Search:
                 best = Basin(x[order[0]], float(values.min()))
             centres.append(x[order[: population // 2]].mean(axis=0))
             levels.append(values[order[population // 4]])
-            if self._smooth and polished is None and (quick or width < _HANDOVER):
+            if self._smooth and polished is None and (quick or width < self._handover()):
                 self._first = min(self._first, best.value) if quick else self._first
                 polished, smooth = self._polish(best)
                 if smooth:
@@ -130,7 +132,7 @@ class Search:
                 self._smooth = bool(self.basins) and not quick
             if width < _SAME_PLACE and (known := self._known(best)) and known.value <= best.value:
                 return self._record(best)
-            if width < 1e-11 or _level(values, levels, self._margin(best.value) / 1e3):
+            if width < 1e-12 or _level(values, levels, self._margin(best.value) / 1e3):
                 break
             if _stalled(levels, wait):
                 if self._noisy(best, values):
@@ -141,6 +143,11 @@ class Search:
             return None
         return self._record(polished if polished and polished.value < best.value else best)
 
+    def _handover(self) -> float:
+        """The spread at which a thorough search has chosen its basin."""
+        gaps = distance.pdist([basin.x for basin in self.basins] or [[0]], "chebyshev")
+        return min(2e-3, gaps.min(initial=1) / 50)
+
     def _generations(
         self, start: np.ndarray, spread: float, population: int
     ) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
@@ -148,11 +155,13 @@ class Search:
         # A plateau or a failing region shows no way out, so start again anywhere.
         for _ in range(20):
             strategy = _Strategy(start, spread, population, self._box, self._rng)
-            x = np.vstack([strategy.ask(), start])
+            # The driver gives up if all of its first round fails, so that is made wide.
+            wide = max(_FIRST_ROUND - population, 0) if math.isinf(self._lowest.value) else 0
+            x = np.vstack([strategy.ask(), start, self._rng.random((wide, self._size))])
             values = self._values(x)
-            if values.min() < values.max():
+            if values[: population + 1].min() < values[: population + 1].max():
                 break
-            start = self._rng.random(self._size)
+            start = x[values.argmin()] if values.min() < values[0] else self._rng.random(self._size)
         else:
             return
         for _ in range(1000 + 300 * self._size**2 // population):
@@ -165,7 +174,7 @@ class Search:
         odd, even = bend(self._values, start.x, start.value, self._box, self._rng)
         if not abs(even[0]) < 0.1 * abs(odd[0]) + abs(even[1]) / 8 + 1e-14 * abs(start.value):
             return start, False
-        gain = self._margin(0.0) / 1e6
+        gain = (self._margin(0.0) - self._tolerance) / 1e3 + self._tolerance / 1e7
         x, value = descend(self._values, start.x, start.value, self._box, gain=gain)
         odd, even = bend(self._values, x, value, self._box, self._rng)
         # Four times the step gives 16 times the rise in a bowl, 4 at a kink, and 1 for noise.
@@ -193,7 +202,7 @@ class Search:
     def _margin(self, value: float) -> float:
         """The difference below which values are equal. Near 0, only the first runs give a scale."""
         scale = abs(self._first) if math.isfinite(self._first) else 0.0
-        return self._tolerance + 1e-9 * abs(value) + 1e-14 * scale
+        return self._tolerance + 1e-11 * abs(value) + 1e-14 * scale
 
     def _equal(self, one: Basin, other: Basin) -> bool:
         margin = self._margin(one.value) + 3 * math.hypot(one.error, other.error)

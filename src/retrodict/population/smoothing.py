@@ -43,7 +43,8 @@ def roughness(landscape: Landscape, spot: Spot, rng: np.random.Generator) -> flo
 def smoothed(landscape: Landscape, peak: Peak, rng: np.random.Generator) -> Asking[Peak]:
     """Move the peak to the top of the fit, and add runs about it until its place is known."""
     axes, cloud = landscape.model_axes, [peak.spot]
-    count, spread = max(24, 2 * _terms(np.zeros((1, len(axes)))).shape[1]), 1.0
+    count = least = max(24, 2 * _terms(np.zeros((1, len(axes)))).shape[1])
+    observed, spread = landscape.problem.observed, 2.0
     for _ in range(_ROUNDS):
         centre, root = peak.spot.y[axes], peak.root[np.ix_(axes, axes)] / spread
         shape = np.linalg.inv(np.linalg.qr(np.vstack([root, 8 * np.eye(len(axes))]), mode="r"))
@@ -52,14 +53,18 @@ def smoothed(landscape: Landscape, peak: Peak, rng: np.random.Generator) -> Aski
         white = np.linalg.solve(shape, (np.array([s.y[axes] for s in cloud]) - centre).T).T
         near = np.linalg.norm(white, axis=1) < len(axes) ** 0.5 + 2.5
         near &= np.isfinite([spot.cost for spot in cloud])
-        if near.sum() < 0.6 * count:
+        if near.sum() < 0.6 * least:
             continue
         spots = [spot for spot, chosen in zip(cloud, near, strict=True) if chosen]
         peak, moved, share = _top(landscape, peak.spot, shape, white[near], spots)
-        if moved < 1 and share / near.sum() < _PRECISION**2:
+        # Errors in the fitted slopes pull on the residuals too, but less so in a wider cloud.
+        misfit = np.nansum((landscape.weights(peak.spot) * (observed - peak.spot.values)) ** 2)
+        needed = share * (1 + misfit / spread**2) / _PRECISION**2
+        if moved < 1 and near.sum() > needed:
             return replace(peak, settled=True)
-        # Where the scatter outweighs the noise, only a wider cloud shows the slopes.
-        spread = max(1.0, share**0.5)
+        if moved < 1 and spread > 1:
+            count = int(np.clip(needed - near.sum(), least, min(2 * count, 20 * least)))
+        spread = float(np.clip(2 * (share * misfit) ** 0.5, 1, 4))
     return replace(peak, settled=False)
 
 

@@ -167,7 +167,9 @@ class Summits:
             return False
         astray = 1 - hits / sum(peak.hits for peak in self.peaks)
         wait = (15 * self._size if self._odd() else 8) * astray
-        return hits >= 3 and climbs - found_at >= wait - 3
+        # Where there are several modes, there may be one more.
+        modes = len(self._relevant())
+        return hits >= 3 and climbs >= 6 * modes * (modes > 1) and climbs - found_at >= wait - 3
 
     def _finish(self, climber: Climber) -> None:
         """Take the best peaks to the last digits, and leave an edge or a kink to CMA-ES."""
@@ -190,16 +192,21 @@ class Summits:
                 "declare the model with rd.stochastic so that it counts as noise."
             )
 
-    def _search(self) -> Search:
+    def _search(self, glances: int = 0) -> Search:
         landscape = self.landscape
         return Search(
-            landscape.costs, landscape.box, self._rng, population=self._batch, tolerance=_LEVEL / 10
+            landscape.costs,
+            landscape.box,
+            self._rng,
+            population=self._batch,
+            tolerance=_LEVEL / 10,
+            glances=glances,
         )
 
     def _by_evolution(self) -> None:
-        search = self._search()
+        search = self._search(glances=8)
         try:
-            self.warnings += search.run(None, 0.2, 4, 12)
+            self.warnings += search.run(None, 0.2, 3, 15)
         finally:
             size = len(self.landscape.box.low)
             for basin in search.basins:
