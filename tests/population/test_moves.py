@@ -44,7 +44,7 @@ def test_local_steps_leave_the_mixture_unchanged():
     mixture = two_blobs(rng)
     z = mixture.draw(20_000, rng)
     for _ in range(5):
-        z = mixture.nudge(z, 0.6, rng)
+        z = mixture.nudge(z, np.full(len(z), 0.6), rng)
     densities = (mixture.log_density(points) for points in (z, mixture.draw(20_000, rng)))
     assert stats.ks_2samp(*densities).pvalue > 1e-4
 

@@ -23,7 +23,7 @@ class Mixture:
 
     @classmethod
     def fit(cls, z: np.ndarray, weights: np.ndarray, most: int, rng: np.random.Generator) -> Self:
-        """Expectation–maximisation, with as many components, up to `most`, as the points support."""
+        """Expectation–maximisation, with as many components as the points support, to `most`."""
         z, weights = z[weights > 0], weights[weights > 0] / weights.sum()
         size, dimension = 1 / np.square(weights).sum(), z.shape[1]
         mean, covariance = moments(z, weights)
@@ -32,10 +32,13 @@ class Mixture:
         if count == 1:
             return cls(np.ones(1), mean[None], root[None])
         white = np.linalg.solve(root, (z - mean).T).T
-        shares = _seeded_shares(white, weights, count, rng)
-        for _ in range(12):
-            fitted = cls._maximised(white, shares * weights, size)
-            shares = special.softmax(fitted._log_heights[:, None] - fitted._distances(white) / 2, 0)
+        # Seeds in plain coordinates line up along a thin ridge, and white ones part thin modes.
+        trials = [
+            cls._improved(white, weights, _seeded_shares(space, weights, count, rng), 3)
+            for space in (z, white)
+        ]
+        _, shares = max(trials, key=lambda trial: weights @ trial[0].log_density(white))
+        fitted, _ = cls._improved(white, weights, shares, 6)
         return cls(fitted.weights, mean + fitted.means @ root.T, root @ fitted.roots)
 
     @classmethod
@@ -52,6 +55,16 @@ class Mixture:
     def widened(self, factor: float) -> Self:
         return replace(self, roots=factor * self.roots)
 
+    def guarded(self) -> Self:
+        """With wider copies and one component over all, so that no point is a trap for a chain."""
+        mean, between = moments(self.means, self.weights)
+        within = np.einsum("k,kij,klj->il", self.weights, self.roots, self.roots)
+        whole = type(self)(np.ones(1), mean[None], matrix_root(between + within)[None])
+        factor = wider(len(mean))
+        return self.blend(
+            [(0.75, self), (0.17, self.widened(factor)), (0.08, whole.widened(factor))]
+        )
+
     def log_density(self, z: np.ndarray) -> np.ndarray:
         if len(z) > _BLOCK:
             return np.concatenate([self.log_density(part) for part in np.array_split(z, 2)])
@@ -64,15 +77,17 @@ class Mixture:
         scale = np.sqrt(self._dof / rng.chisquare(self._dof, count))
         return self.means[component] + self._noise(component, scale, rng)
 
-    def nudge(self, z: np.ndarray, step: float, rng: np.random.Generator) -> np.ndarray:
-        """A Crank–Nicolson step, of size up to 1, that is reversible under the mixture."""
+    def nudge(self, z: np.ndarray, step: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A Crank–Nicolson step from each point, of a size up to 1, that is reversible under the mixture."""
         distances = self._distances(z)
         component = np.argmax(self._log_terms(distances) + rng.gumbel(size=distances.shape), 0)
         spread = self._dof + distances[component, np.arange(len(z))]
         scale = np.sqrt(spread / rng.chisquare(self._dof + z.shape[1], len(z)))
         means = self.means[component]
         return (
-            means + np.sqrt(1 - step**2) * (z - means) + self._noise(component, step * scale, rng)
+            means
+            + np.sqrt(1 - step**2)[:, None] * (z - means)
+            + self._noise(component, step * scale, rng)
         )
 
     @property
@@ -109,6 +124,16 @@ class Mixture:
         return noise
 
     @classmethod
+    def _improved(
+        cls, z: np.ndarray, weights: np.ndarray, shares: np.ndarray, steps: int
+    ) -> tuple[Self, np.ndarray]:
+        """The mixture after some steps from the points' `shares` (k, n), and their new shares."""
+        for _ in range(steps):
+            fitted = cls._maximised(z, shares * weights, 1 / np.square(weights).sum())
+            shares = special.softmax(fitted._log_heights[:, None] - fitted._distances(z) / 2, 0)
+        return fitted, shares
+
+    @classmethod
     def _maximised(cls, z: np.ndarray, shares: np.ndarray, size: float) -> Self:
         shares = shares[shares.sum(axis=1) * size > 0.5]
         weights = shares.sum(axis=1)
@@ -126,6 +151,11 @@ class Mixture:
 def matrix_root(covariance: np.ndarray) -> np.ndarray:
     """A Cholesky factor, also of a covariance that too few distinct points have left singular."""
     return np.linalg.cholesky(covariance + np.diag(1e-12 * np.diag(covariance) + 1e-24))
+
+
+def wider(dimension: int) -> float:
+    """A scale that reaches well past a density's tails, and still overlaps it."""
+    return 1 + 2 / np.sqrt(dimension)
 
 
 def log_normal(z: np.ndarray) -> np.ndarray:

@@ -13,6 +13,8 @@ from retrodict.population.points import Evaluate, Points
 from retrodict.population.staged import LogFactor, Stage, metropolis
 from retrodict.population.weights import effective_size
 
+_DRIFT = 2.5  # In standard errors of the mean log density.
+
 
 @dataclass(frozen=True)
 class Tempering:
@@ -73,7 +75,7 @@ class MixtureKernel:
     components: int = 8
     log_base: Callable[[np.ndarray], np.ndarray] = log_normal
     step: float = 1.0
-    leaps: float = 0.9
+    leaps: float = 0.8
     correlation: float = field(default=0.0, init=False)
     drawn: Overlap = field(init=False)
     lost: np.ndarray = field(init=False)
@@ -82,26 +84,45 @@ class MixtureKernel:
     def __call__(
         self, points: Points, weights: np.ndarray, parents: np.ndarray, log_factor: LogFactor
     ) -> list[Points]:
-        chart = Chart.choose(points.z, weights)
-        # Siblings are neighbours, so a cut at the median weight keeps families on one side.
-        second, y = np.cumsum(weights) - weights / 2 > 0.5, chart.forward(points.z)
-        mixtures = [
-            Mixture.fit(y, weights * half + 1e-9 * weights, self.components, self.rng)
-            for half in (second, ~second)
-        ]
         start = current = points[parents]
-        self.drawn, self.lost = Overlap(np.empty(0), np.empty(0)), np.empty(0, bool)
-        for _ in range(self.sweeps):
-            current = self._sweep(current, chart, mixtures, second[parents], log_factor)
+        # Siblings are neighbours, so a cut at the median weight keeps families on one side.
+        second = np.cumsum(weights) - weights / 2 > 0.5
+        side, proposal = second[parents], self._fitted(points, weights, second)
+        for sweep in range(1, self.sweeps + 1):
+            current = self._sweep(current, *proposal, side, log_factor)
             self.correlation = _correlation(start, current)
+            drift = self._log_target(current, log_factor) - self._log_target(start, log_factor)
+            # A population that is still on its way may forget its starts all the same.
+            if abs(drift.mean()) > _DRIFT * drift.std() / np.sqrt(len(drift)):
+                start, self.correlation = current, 1.0
             if self.correlation < self.memory:
                 break
+            if sweep < self.sweeps and (start is current or sweep % 6 == 0):
+                proposal = self._fitted(current, np.full(len(current), 1 / len(current)), side)
         return [current]
 
     def again(self, points: Points, log_factor: LogFactor) -> Points:
         """Move equally weighted points at the level where they are."""
         count = len(points)
         return self(points, np.full(count, 1 / count), np.arange(count), log_factor)[0]
+
+    def _log_target(self, points: Points, log_factor: LogFactor) -> np.ndarray:
+        return self.log_base(points.z) + log_factor(points)
+
+    def _fitted(
+        self, points: Points, weights: np.ndarray, second: np.ndarray
+    ) -> tuple[Chart, list[Mixture]]:
+        """A mixture for each half, with a part for the best points, where the next stage lies."""
+        self.drawn, self.lost = Overlap(np.empty(0), np.empty(0)), np.empty(0, bool)
+        chart, mixtures = Chart.choose(points.z, weights), []
+        y, order = chart.forward(points.z), np.argsort(-points.score)
+        for half in (second, ~second):
+            own = weights * half + 1e-9 * weights
+            rank = np.cumsum(own[order] > 0.1 * np.mean(own)).take(np.argsort(order))
+            best = own * (rank <= max(rank.max() / 8, 4 * y.shape[1] + 4))
+            bulk, core = (Mixture.fit(y, w, self.components, self.rng) for w in (own, best))
+            mixtures.append(Mixture.blend([(0.85, bulk.guarded()), (0.15, core)]))
+        return chart, mixtures
 
     def _sweep(
         self,
@@ -112,15 +133,16 @@ class MixtureKernel:
         log_factor: LogFactor,
     ) -> Points:
         leap = self.rng.random(len(current)) < self.leaps
+        steps = self.step * 0.1 ** (self.rng.random(len(current)) ** 2)
         y, log_proposal = chart.forward(current.z), np.zeros((2, len(current)))
         for mixture, own in zip(mixtures, (~side, side), strict=True):
             log_proposal[0, own] = mixture.log_density(y[own])
             y[own & leap] = mixture.draw(int((own & leap).sum()), self.rng)
-            y[own & ~leap] = mixture.nudge(y[own & ~leap], self.step, self.rng)
+            y[own & ~leap] = mixture.nudge(y[own & ~leap], steps[own & ~leap], self.rng)
             log_proposal[1, own] = mixture.log_density(y[own])
         proposed, inside = self._evaluated(current, chart.back(y))
         log_proposal += [chart.log_jacobian(points.z) for points in (current, proposed)]
-        log_target = np.array([self.log_base(p.z) + log_factor(p) for p in (current, proposed)])
+        log_target = np.array([self._log_target(p, log_factor) for p in (current, proposed)])
         log_target[1, ~inside] = -np.inf
         old, new = np.stack([log_target, log_proposal], axis=1)
         current, accepted = metropolis(
@@ -134,8 +156,8 @@ class MixtureKernel:
         leaping, stepping = (
             (accepted[kind].sum() + 0.3) / (kind.sum() + 1) for kind in (leap, ~leap)
         )
-        self.leaps = float(np.clip(4 * leaping, 0.2, 0.9))
-        self.step = min(1.0, self.step * np.exp(2 * (stepping - 0.3)))
+        self.leaps = float(np.clip(3 * leaping, 0.2, 0.8))
+        self.step = min(1.0, self.step * np.exp(2 * (stepping - 0.35)))
         return current
 
     def _evaluated(self, current: Points, z: np.ndarray) -> tuple[Points, np.ndarray]:

@@ -7,13 +7,16 @@ import numpy as np
 
 from retrodict.population.emulation.archive import Archive
 from retrodict.population.emulation.emulator import Emulator
-from retrodict.population.emulation.region import Region
+from retrodict.population.emulation.region import Region, cloud_size
 from retrodict.population.mixture import log_normal, matrix_root
 from retrodict.population.points import Points
 from retrodict.population.staged import stages
 from retrodict.population.tempering import MixtureKernel, Tempering
 
 WINDOW = 3.0  # How much wider than its cloud a region starts each round.
+_SURE = 0.5  # An emulator's error, in log-likelihood, at which its weights will be even.
+_WAIT = 3
+_LARGEST_CLOUD = 4000
 
 
 class _Window:
@@ -42,34 +45,29 @@ def advance(region: Region, archive: Archive, rng: np.random.Generator) -> Regio
     """Temper towards the emulator's posterior for as long as the emulator can be trusted.
 
     The path starts from a window about the last cloud. The window fades as the likelihood grows,
-    so it steers the search but leaves no mark on the end.
+    so it steers the search but leaves no mark on the end. A settled cloud needs no path.
     """
     emulator, axes = Emulator(archive, region.cloud, region.recipe), archive.problem.model_axes
-    window, (size, dimension) = _Window(region, axes), region.cloud.shape
+    window, tolerance = _Window(region, axes), max(1.0, np.sqrt(len(axes)) / 1.5)
 
     def evaluate(z: np.ndarray) -> Points:
         score = emulator.log_likelihood(z) - window.log_factor(z)
         return Points(z, np.where(emulator.survival(z) > 0.5, score, -np.inf))
 
-    start = evaluate(window.draw(size, rng))
-    if np.isfinite(start.score).sum() < 2 * dimension + 8:
-        return replace(region, exponent=0.0, stalls=region.stalls + 1, emulator=emulator)
-    kernel = MixtureKernel(evaluate, rng, memory=0.3, sweeps=8, log_base=window.log_density)
-    tolerance, path = (
-        max(1.0, np.sqrt(len(axes)) / 1.5),
-        stages(start, 0.0, Tempering(1.5), kernel, rng),
+    kernel = MixtureKernel(
+        evaluate, rng, memory=0.3, sweeps=8, components=32, log_base=window.log_density
     )
-    for count, stage in enumerate(itertools.islice(path, 1, 30 + 2 * dimension)):
-        error = stage.level * emulator.doubt(stage.points.z)
-        # A cloud that has run far beyond the emulator's knowledge would not find its way back.
-        if error < 3 * tolerance or not count:
-            points, exponent, doubt = stage.points, stage.level, error
-        if error > tolerance:
-            break
-    if exponent == 1 and doubt <= tolerance:
-        points = _relaxed(points, kernel)
-        doubt = emulator.doubt(points.z)
-    if doubt > 2 * tolerance:
+    points, exponent, mixed = evaluate(region.cloud), 1.0, True
+    if not (region.settled and region.doubt < _SURE and np.isfinite(points.score).all()):
+        start = evaluate(window.draw(cloud_size(len(region.centre)), rng))
+        if np.isfinite(start.score).sum() < 2 * len(region.centre) + 8:
+            return replace(region, exponent=0.0, stalls=region.stalls + 1, emulator=emulator)
+        points, exponent = _tempered(start, kernel, emulator, tolerance)
+    if exponent == 1 and emulator.doubt(points.z) <= tolerance:
+        points, mixed = _relaxed(points, kernel)
+    doubt = exponent * emulator.doubt(points.z)
+    # Runs that only teach are cheaper than a weighted sample that is thrown away, for a while.
+    if doubt > (_SURE if region.stalls < _WAIT else 2) * tolerance:
         exponent = min(exponent, 0.99)
     return Region(
         points.z,
@@ -79,22 +77,44 @@ def advance(region: Region, archive: Archive, rng: np.random.Generator) -> Regio
         doubt=doubt,
         record=max(exponent, region.record),
         stalls=region.stalls + (exponent < min(1, 2 * region.record)),
+        mixed=mixed,
         recipe=emulator.recipe,
         emulator=emulator,
     )
 
 
-def _relaxed(points: Points, kernel: MixtureKernel) -> Points:
-    """Let a cloud spread and climb, now that the window no longer holds it."""
+def _tempered(
+    start: Points, kernel: MixtureKernel, emulator: Emulator, tolerance: float
+) -> tuple[Points, float]:
+    path = stages(start, 0.0, Tempering(1.5), kernel, kernel.rng)
+    for count, stage in enumerate(itertools.islice(path, 1, 30 + 2 * start.z.shape[1])):
+        doubt = stage.level * emulator.doubt(stage.points.z)
+        # A cloud that has run far beyond the emulator's knowledge would not find its way back.
+        if doubt < 3 * tolerance or not count:
+            reached = stage
+        if doubt > tolerance:
+            break
+    return reached.points, reached.level
+
+
+def _relaxed(points: Points, kernel: MixtureKernel) -> tuple[Points, bool]:
+    """Let a cloud spread and climb until it stops, and say whether it did.
+
+    A cloud that moves slowly is doubled, since more points support a finer mixture.
+    """
 
     def extent(points: Points) -> np.ndarray:
         log_volume = np.linalg.slogdet(np.atleast_2d(np.cov(points.z.T)))[1]
         return np.array([log_volume, np.mean(points.score + kernel.log_base(points.z))])
 
-    memory = 1.0
-    for _ in range(16):
+    memory, dimension = 1.0, points.z.shape[1]
+    for _ in range(12):
         before, points = extent(points), kernel.again(points, lambda points: points.score)
         memory *= kernel.correlation
-        if memory < 0.3 and (extent(points) - before).max() < 0.15 * np.sqrt(points.z.shape[1]):
-            break
-    return points
+        if (extent(points) - before).max() > 4 * np.sqrt(dimension / len(points)):
+            memory = 1.0
+        if memory < 0.3:
+            return points, True
+        if 0.6 < kernel.correlation < 1 and len(points) < _LARGEST_CLOUD / 2:
+            points = points[np.repeat(np.arange(len(points)), 2)]
+    return points, False

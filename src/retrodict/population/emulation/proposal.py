@@ -12,7 +12,7 @@ import numpy as np
 from scipy import constants
 
 from retrodict.population.emulation.region import Region
-from retrodict.population.mixture import Mixture, log_normal
+from retrodict.population.mixture import Mixture, log_normal, wider
 from retrodict.population.weights import effective_size, normalised, quantile_index, resample
 
 _POOL_PER_POINT = 12  # Effective points in the pool for each that may be picked.
@@ -55,7 +55,7 @@ class _Pool(NamedTuple):
 
 
 def propose(regions: Sequence[Region], count: int, rng: np.random.Generator) -> Proposal:
-    flat = 1 / _wider(len(regions[0].centre))
+    flat = 1 / wider(len(regions[0].centre))
     pool = _adapted_pool(regions, count, flat, rng)
     size = len(pool.z)
     caution = float(np.clip(0.3 * max(region.doubt for region in regions), 0.06, 0.5))
@@ -73,10 +73,8 @@ def _adapted_pool(
     regions: Sequence[Region], count: int, flat: float, rng: np.random.Generator
 ) -> _Pool:
     """Refit each region's mixture to its draws, until a full pool has no outsize weights."""
-    mixtures = [
-        _skirted(r.chart.forward(r.cloud), np.zeros((2, len(r.cloud))), rng) for r in regions
-    ]
-    shares, size = np.ones(len(regions)), 6 * len(regions[0].cloud) * len(regions)
+    mixtures = [_skirted(r, r.cloud, np.zeros((2, len(r.cloud))), rng) for r in regions]
+    shares, size = np.ones(len(regions)), 6 * sum(len(region.cloud) for region in regions)
     best = 0.0
     for step in range(_ADAPTATIONS):
         pool = _draw(regions, mixtures, shares, size, rng)
@@ -91,9 +89,7 @@ def _adapted_pool(
         for index, region in enumerate(regions):
             own = (pool.home == index) & np.isfinite(pool.emulated)
             if own.sum() > len(region.cloud) / 2:
-                mixtures[index] = _skirted(
-                    region.chart.forward(pool.z[own]), log_weights[:, own], rng
-                )
+                mixtures[index] = _skirted(region, pool.z[own], log_weights[:, own], rng)
         shares = np.sqrt(np.bincount(pool.home, weights, len(regions)) + 1e-4)
         best = max(best, pool.efficiency)
         if step:
@@ -101,16 +97,18 @@ def _adapted_pool(
     return pool
 
 
-def _skirted(y: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator) -> Mixture:
+def _skirted(
+    region: Region, z: np.ndarray, log_weights: np.ndarray, rng: np.random.Generator
+) -> Mixture:
     """A mixture for the posterior, and a skirt for a flatter one that follows its ridges out."""
-    fits = []
+    fits, y, components = [], region.chart.forward(z), max(16, len(region.cloud) // 60)
     for row in log_weights:
         # Clipping keeps a few large weights from deciding the fit.
         clipped = normalised(np.minimum(row, np.sort(row)[-int(2 * np.sqrt(len(row)))]))
-        kept, counts = np.unique(resample(clipped, 2500, rng), return_counts=True)
-        fits.append(Mixture.fit(y[kept], counts, 16, rng))
+        kept, counts = np.unique(resample(clipped, max(2500, len(y) // 6), rng), return_counts=True)
+        fits.append(Mixture.fit(y[kept], counts, components, rng))
     core, skirt = fits
-    return Mixture.blend([(0.65, core), (0.25, skirt), (0.1, skirt.widened(_wider(y.shape[1])))])
+    return Mixture.blend([(0.65, core), (0.25, skirt), (0.1, skirt.widened(wider(y.shape[1])))])
 
 
 def _draw(
@@ -150,10 +148,6 @@ def _emulated(region: Region, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     scores, survival = emulator.log_likelihood(z), emulator.survival(z)
     ceiling = region.ceiling(z) - log_normal(z)
     return np.minimum(scores, ceiling), np.maximum(np.sqrt(survival), 0.1)
-
-
-def _wider(dimension: int) -> float:
-    return 1 + 2 / np.sqrt(dimension)
 
 
 def _tree_order(z: np.ndarray, weights: np.ndarray, depth: int = 7) -> np.ndarray:

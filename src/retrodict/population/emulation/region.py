@@ -20,7 +20,8 @@ class Region:
 
     `drift` is its centre's last move, `peak` its best emulated log density, and `doubt` the
     emulator's error on it, times the exponent. `record` is its highest exponent so far, and
-    `stalls` counts the rounds that hardly raised that.
+    `stalls` counts the rounds that hardly raised that. It has not `mixed` if its cloud was still
+    spreading.
     """
 
     cloud: np.ndarray
@@ -30,6 +31,7 @@ class Region:
     doubt: float = 0.0
     record: float = 0.0
     stalls: int = 0
+    mixed: bool = True
     recipe: Recipe = field(default_factory=Recipe)
     emulator: Emulator | None = field(default=None, compare=False)
 
@@ -94,14 +96,23 @@ class Region:
         return vq.vq(self.whitened(z), self.whitened(self.cloud), check_finite=False)[::-1]
 
 
+_STORED = [field.name for field in fields(Region) if field.compare]
+
+
 def stored(regions: Sequence[Region]) -> dict[str, np.ndarray]:
-    names = [field.name for field in fields(Region) if field.compare]
-    return {name: np.array([getattr(region, name) for region in regions]) for name in names}
+    """Plain arrays for the journal. Emulators are left out, since each round fits its own."""
+    return {
+        f"region {index} {name}": np.asarray(getattr(region, name))
+        for index, region in enumerate(regions)
+        for name in _STORED
+    }
 
 
 def restored(arrays: dict[str, np.ndarray]) -> list[Region]:
-    names = [field.name for field in fields(Region) if field.compare]
-    regions = [Region(*row) for row in zip(*(arrays[name] for name in names), strict=True)]
+    count = sum(name.startswith("region") for name in arrays) // len(_STORED)
+    regions = [
+        Region(*(arrays[f"region {i} {name}"][()] for name in _STORED)) for i in range(count)
+    ]
     return [replace(region, recipe=Recipe(*map(int, region.recipe))) for region in regions]
 
 

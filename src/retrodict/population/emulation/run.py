@@ -32,7 +32,7 @@ from retrodict.runtime.job import Job
 _BATCH = 40
 _MOST_AXES = 60
 _MOST_SEARCHES = 50
-_FIRST_SAMPLE, _FULL_SAMPLE, _LARGEST_SAMPLE = 128, 640, 4096
+_FIRST_SAMPLE, _FULL_SAMPLE, _LARGEST_SAMPLE = 64, 640, 4096
 _TRIAL_POINTS, _TRIAL_REPEATS = 24, 8
 
 
@@ -80,7 +80,7 @@ class Emulation:
     def _start(self) -> None:
         """Run an even design over the prior, until enough of it has worked."""
         sequence = qmc.Halton(self._problem.dimension, rng=np.random.default_rng([self._seed, 3]))
-        count = max(self._batch, 2 * _BATCH, 2 * fewest_runs(self._problem))
+        count = max(self._batch, _FIRST_SAMPLE, 2 * fewest_runs(self._problem))
         for _ in range(6):
             self._announce("exploring the prior")
             self._learn(special.ndtri(sequence.random(count)))
@@ -177,7 +177,7 @@ class Emulation:
         if self._samples and self._samples[-1].efficiency > 0.5:
             size = max(_FULL_SAMPLE, 2 * len(self._samples[-1]))
         else:
-            size = max(_FIRST_SAMPLE, len(self._archive.runs) // 2 if self._samples else 0)
+            size = max(_FIRST_SAMPLE, len(self._archive.runs) // 3 if self._samples else 0)
         return max(self._batch, min(size, _LARGEST_SAMPLE))
 
     def _learn(self, z: np.ndarray, repeats: int = 2) -> Scatter:
@@ -187,19 +187,19 @@ class Emulation:
 
     def _weigh(self, proposal: Proposal, repeats: int) -> bool:
         """Run as much of a proposal as the answer needs, and say whether that was enough."""
-        earlier, runs, efficiency, enough = self._samples, None, 0.85, False
+        earlier, runs, efficiency, enough = self._samples, None, 0.9, False
         if earlier:
-            efficiency = max(efficiency, 0.96 * earlier[-1].efficiency)
+            efficiency = max(efficiency, earlier[-1].efficiency)
         ess = Weighing(earlier, self._seed).ess if earlier else 0
         while (done := 0 if runs is None else len(runs.z)) < len(proposal.z):
-            wanted = int(max(self._batch / 2, 1.04 * (self._ess - ess) / max(efficiency, 0.01) + 8))
-            count = self._evaluate.affordable(max(wanted, _FIRST_SAMPLE // 2 - done), repeats)
+            wanted = int(max(self._batch / 3, (self._ess - ess) / max(0.96 * efficiency, 0.01) + 4))
+            count = self._evaluate.affordable(max(wanted, _FIRST_SAMPLE - done), repeats)
             self._announce("weighting", wanted)
             more = self._evaluate.repeated(proposal.z[done : done + count], repeats)
             runs = more if runs is None else runs.extended(more)
             self._samples = [*earlier, Sample(proposal, runs)]
             weighing = Weighing(self._samples, self._seed)
-            if (ess := weighing.ess) >= max(self._ess, _FIRST_SAMPLE / 2) and weighing.trusted:
+            if (ess := weighing.ess) >= max(self._ess, 50) and weighing.trusted:
                 enough = True
                 break
             efficiency = self._samples[-1].efficiency if ess < self._ess else 0.0
@@ -220,6 +220,11 @@ class Emulation:
     def _outcome(self) -> Outcome:
         outcome = Weighing(self._samples, self._seed).outcome()
         outcome.warnings += self._doubts or []
+        if not all(region.mixed for region in self._regions):
+            outcome.warnings.append(
+                "The posterior is a ridge so thin and curved that its ends may have been missed. "
+                "Fix a parameter, or choose parameters, such as logarithms, that straighten it."
+            )
         if len(unclaimed(self._archive, self._regions)):
             outcome.warnings.append(
                 "The posterior has more modes than could be followed, and the draws leave some "
