@@ -72,6 +72,10 @@ def test_only_a_seed_makes_a_program_stochastic():
     assert all(0 < seed < 2**31 and seed % 1 == 0 for seed in seeds)
 
 
+def test_a_name_can_be_declared_unused():
+    assert rd.Program(["echo", "{{ k }}"], unused=["sigma"])({"k": 2, "sigma": 1}) == 2
+
+
 def test_a_template_can_be_standard_input(tmp_path):
     (tmp_path / "deck.tmpl").write_text("{{ k }}")
     program = rd.Program(["cat"], templates={"deck": "deck.tmpl"}, stdin="deck")

@@ -61,6 +61,8 @@ class Program:
         One of the templates or files, to be the program's standard input.
     environment
         Variables to add to the program's environment.
+    unused
+        Parameters or conditions that are meant to have no placeholder.
     scratch
         Where to make the runs' folders; by default in the run folder.
     keep_failed
@@ -84,6 +86,7 @@ class Program:
         stdin: Folder | None = None,
         environment: Mapping[str, str | float] | None = None,
         sbatch: Sequence[str] | None = None,
+        unused: Sequence[str] | None = None,
         scratch: Folder | None = None,
         keep_failed: int | None = None,
         base: Folder = ".",

@@ -26,7 +26,7 @@ class Inputs:
     """The settings' paths, found from `base` and noted as they are now."""
 
     def __init__(self, settings: Settings, base: Path) -> None:
-        self._base, self._stdin = base, settings.stdin
+        self._base, self._stdin, self._unused = base, settings.stdin, set(settings.unused)
         self._folders: set[Path] = set()
         self._templates = self._listed(settings.templates)
         self._files = self._listed(settings.files)
@@ -77,11 +77,11 @@ class Inputs:
             raise InputError(f"{SEED!r} is the name of each run's own seed. Rename the other.")
         for template in self._fillable:
             template.check([*names, SEED])
-        if unused := [name for name in names if name not in self.names]:
+        if unused := [name for name in names if name not in self.names | self._unused]:
             raise InputError(
                 f"The program never receives {unused[0]!r}, so it could have no effect. Write "
                 f"{{{{ {unused[0]} }}}} in the command or in a file listed under `templates`, or "
-                "remove it."
+                "list it under `unused` if that is meant."
             )
 
     def check_command(self) -> None:

@@ -102,6 +102,7 @@ class Settings(Table):
     resources: Resources = Resources()
     sbatch: tuple[Word, ...] = ()
     version: Word | None = None
+    unused: tuple[str, ...] = ()
     scratch: Path | None = None
     keep_failed: int = Field(default=20, ge=0, strict=True)
 
