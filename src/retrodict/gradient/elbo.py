@@ -37,6 +37,8 @@ def resized(density: Density, frame: Gaussian, noise: np.ndarray) -> Fit:
     """The frame at its best overall width, where white·gradient averages −1 on each axis."""
     best = Fit(frame, -math.inf)
     for _ in range(10):
+        if not frame.resolved:
+            break
         value, gradient = density(frame.position(noise))
         pull = -np.vecdot(noise, frame.pull(gradient)) / noise.shape[1]
         finite = np.isfinite(value + pull)

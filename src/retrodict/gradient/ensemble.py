@@ -12,6 +12,7 @@ from retrodict.gradient import metric
 from retrodict.gradient.checkpoints import Arrays
 from retrodict.gradient.density import Density
 from retrodict.gradient.elbo import Fit
+from retrodict.gradient.gaussian import Gaussian
 from retrodict.gradient.kernels import Move, Pace, Point
 from retrodict.gradient.metric import Sample
 from retrodict.gradient.start import scatter
@@ -19,7 +20,7 @@ from retrodict.gradient.tempering import Ladder, Mixture, Single
 
 SWEEPS = 10
 """Transitions in one checkpoint."""
-_MAX_RUNGS = 8
+MAX_RUNGS = 8
 _FITTED_FROM = 40  # The fewest draws that a mode's Gaussian is fitted to.
 
 
@@ -62,12 +63,13 @@ class Ensemble:
         self, density: Density, kernel: Kernel, fits: list[Fit], rng: np.random.Generator
     ) -> None:
         self.density, self.kernel, self.rng, self.chains = density, kernel, rng, density.batch
-        self.frames = [fit.frame for fit in fits]
-        self.log_masses = np.array([fit.bound for fit in fits])
-        self.pace = Pace(kernel.step_size, math.pi / 2, max_steps=16)
         self.acceptance = kernel.acceptance
-        self.positions = scatter(density, self.frames, self.chains, rng)
-        self._set_rungs(2)
+        self.positions = scatter(density, [fit.frame for fit in fits], self.chains, rng)
+        self.use(fits)
+
+    @property
+    def fits(self) -> list[Fit]:
+        return list(map(Fit, self.frames, self.log_masses))
 
     @property
     def rungs(self) -> int:
@@ -114,11 +116,19 @@ class Ensemble:
         self.pace = self.pace._replace(length=max(length, self.pace.length / 4))
         return changed, max((kappa for _, kappa in better.values()), default=math.nan)
 
-    def add(self, fits: list[Fit]) -> None:
-        """Take in further modes."""
-        self.frames = [*self.frames, *(fit.frame for fit in fits)]
-        self.log_masses = np.append(self.log_masses, [fit.bound for fit in fits])
-        self._set_rungs(max(2, self.rungs))
+    def use(self, fits: list[Fit]) -> None:
+        """Go on with these modes, from where the chains are."""
+        self.frames = [fit.frame for fit in fits]
+        self.log_masses = np.array([fit.bound for fit in fits])
+        self.pace = Pace(self.kernel.step_size, math.pi / 2, max_steps=16)
+        self._set_rungs(2)
+
+    def pool(self) -> None:
+        """Stop tempering, with the chains spread over all the modes under one wide metric."""
+        self.positions = scatter(self.density, self.frames, self.chains, self.rng)
+        spread = np.hypot(self.positions.std(axis=0), self.frames[0].scale)
+        frame = Gaussian.diagonal(self.positions.mean(axis=0), spread)
+        self.use([Fit(frame, self.log_masses.max())])
 
     def restart(self, sound: np.ndarray) -> None:
         """Move the other chains to where sound ones are."""
@@ -133,11 +143,11 @@ class Ensemble:
             terms, whites = old.terms(sample.position)
             log_p = draws.value[draws.mode == mode] + np.vecdot(whites[mode], whites[mode]) / 2
             log_p += terms[mode]
-            frame = self.frames[mode] = metric.centred(self.frames[mode], sample)
+            frame = self.frames[mode] = metric.matched(self.frames[mode], sample)
             ratios = log_p - Mixture([frame], np.zeros(1)).log_density(sample.position)
             self.log_masses[mode] = np.median(ratios)
             scatters.append(ratios.std())
-        self._set_rungs(int(np.clip(np.ceil(max(scatters)), 2, _MAX_RUNGS)))
+        self._set_rungs(int(np.clip(np.ceil(max(scatters)), 2, MAX_RUNGS)))
 
     def _set_rungs(self, rungs: int) -> None:
         rows = self.chains * (rungs if len(self.frames) > 1 else 1)

@@ -36,6 +36,12 @@ class Gaussian:
     def log_volume(self) -> float:
         return float(np.log(self.scale).sum() + np.log(self.stretch).sum())
 
+    @property
+    def resolved(self) -> bool:
+        """Whether 64-bit floats can tell its draws apart."""
+        narrowest = self.scale * self.stretch.min(initial=1.0)
+        return bool((narrowest > 1e-14 * np.abs(self.mean)).all())
+
     def colour(self, white: np.ndarray) -> np.ndarray:
         """Displacements in z, from white ones."""
         if self._root is not None:
@@ -57,9 +63,6 @@ class Gaussian:
     def push(self, gradient: np.ndarray) -> np.ndarray:
         """The inverse of `pull`."""
         return self._turn(gradient, 1 / self.stretch) / self.scale
-
-    def variances(self) -> np.ndarray:
-        return self.scale**2 * np.abs(1 + self.vectors**2 @ (self.stretch**2 - 1))
 
     def widened(self, factor: float) -> Self:
         return replace(self, scale=self.scale * factor)

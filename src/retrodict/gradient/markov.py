@@ -29,6 +29,7 @@ def sample(
     ensemble = Ensemble(density, _kernel(method, problem.dimension), fits, rng)
     schedule = Schedule(ensemble, search, method.metric, method.max_draws)
     draws, values, mixing = schedule.run(ess)
+    divergent = schedule.divergent(draws.diverging.sum(), draws.diverging.size)
     tempered = len(ensemble.frames) > 1
     return Result.from_draws(
         values,
@@ -38,7 +39,7 @@ def sample(
         method=name,
         evaluations=density.evaluations,
         rounds=density.rounds,
-        warnings=search.warnings() + verdict.warnings(mixing, draws, ess, name),
+        warnings=search.warnings() + verdict.warnings(mixing, draws, divergent, ess, name),
         notes=density.notes + (_on_modes(draws) if tempered else []),
         tables={"stages": pd.DataFrame(schedule.stages)},
         seed=seed,
@@ -47,7 +48,7 @@ def sample(
 
 def _kernel(method: MarkovMethod, dimension: int) -> Kernel:
     if isinstance(method, HMC):
-        return Kernel(hamiltonian, 1.5 * dimension**-0.25, 0.8, max_step_size=math.pi / 2)
+        return Kernel(hamiltonian, 1.5 * dimension**-0.25, 0.9, max_step_size=math.pi / 2)
     # The optima of Roberts, Gelman and Gilks: 0.44 in one dimension, and 0.234 in many.
     return Kernel(random_walk, 2.38 / dimension**0.5, 0.234 + 0.206 / dimension, math.inf)
 

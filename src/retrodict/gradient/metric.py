@@ -89,8 +89,15 @@ def improve(frame: Gaussian, sample: Sample, form: str) -> tuple[Gaussian, float
     return (frame if chosen is None else chosen(sample)), kappa
 
 
-def centred(frame: Gaussian, sample: Sample) -> Gaussian:
-    """The frame at the sample's mean. Adding the mean gradient takes out a Gaussian's noise."""
+def matched(frame: Gaussian, sample: Sample) -> Gaussian:
+    """The frame at the sample's place and overall width, which κ does not feel.
+
+    The gradients take out all of a Gaussian's sampling noise.
+    """
+    white, score = sample.white(frame)
+    frame = frame.widened(
+        math.sqrt(white.std() / score.std()) if white.any() and score.any() else 1
+    )
     shift = frame.colour(frame.pull(sample.gradient.mean(axis=0)))
     return replace(frame, mean=sample.position.mean(axis=0) + shift)
 

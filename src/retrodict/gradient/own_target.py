@@ -33,7 +33,7 @@ def sample(
                 method="HMC",
                 evaluations=run.gradients,
                 rounds=run.rounds,
-                warnings=verdict.warnings(mixing, run.trace, goal.ess, "HMC"),
+                warnings=verdict.warnings(mixing, run.trace, run.divergent, goal.ess, "HMC"),
                 seed=seed,
             )
         )

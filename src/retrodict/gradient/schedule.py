@@ -12,7 +12,8 @@ import numpy as np
 from retrodict.gradient import metric, start
 from retrodict.gradient.checkpoints import Arrays
 from retrodict.gradient.density import parameters
-from retrodict.gradient.ensemble import SWEEPS, Draws, Ensemble
+from retrodict.gradient.elbo import Fit
+from retrodict.gradient.ensemble import MAX_RUNGS, SWEEPS, Draws, Ensemble
 from retrodict.gradient.kernels import hamiltonian
 from retrodict.gradient.search import Search
 from retrodict.gradient.verdict import DIVERGENCE_LIMIT, Mixing
@@ -20,7 +21,6 @@ from retrodict.gradient.verdict import DIVERGENCE_LIMIT, Mixing
 # Lengths are in checkpoints of `SWEEPS` draws.
 _WARM_UP = (2, 2, 2, 3, 3, 4, 4, 6, 6, 8, 10, 12)
 _FIRST_LOOK = 10
-_REVIEWS = (10, 40, 160, 640)
 _PATIENCE = (8, 16, 32, 64)  # Draws for each effective one, before each successive retuning.
 _MAX_ACCEPTANCE = 0.99
 _MAX_STEPS = 256
@@ -34,6 +34,8 @@ class Schedule:
         self.stages: list[dict[str, Any]] = []
         self._form, self._budget = form, max_draws // SWEEPS
         self._patience, self._searches = list(_PATIENCE), 3
+        self._efficiency, self._pooled = 1.0, False
+        self._shelved: list[Fit] = []
 
     def run(self, ess: float) -> tuple[Draws, Arrays, Mixing]:
         """The draws, the parameters' values there, and their diagnostics."""
@@ -43,8 +45,16 @@ class Schedule:
             if judged:
                 self._record("draws", draws)
                 return draws, *judged
-            self._adapt("retuning", draws, disagree=_rhat(draws) > 1.2)
-            self._warm_up(_WARM_UP[3:])
+            if self._adapt("discarded", draws, disagree=draws.value.shape[1] > 50):
+                self._warm_up(_WARM_UP[3:])
+            else:
+                self.ensemble.advance(gain=0.1)
+
+    def divergent(self, divergences: int, draws: int) -> bool:
+        """Each effective draw would enter a missed region with a chance equal to its mass. So the
+        slower the chains, the fewer divergences it takes to hide one."""
+        least = _FIRST_LOOK * SWEEPS * self.ensemble.chains
+        return divergences > DIVERGENCE_LIMIT * self._efficiency * max(draws, least)
 
     def _warm_up(self, lengths: tuple[int, ...]) -> None:
         ensemble = self.ensemble
@@ -59,7 +69,12 @@ class Schedule:
                 parts.append(ensemble.advance(gain=0.1 if part else 0.3))
             draws = Draws.join(parts).at(np.s_[:, length * SWEEPS // 3 :])
             steady = _rhat(draws) < 1.5 and not _drifting(draws)
-            if not self._adapt("warm-up", draws, disagree=stage > 3 and not steady) and steady:
+            if (
+                not self._adapt("warm-up", draws, disagree=len(self.stages) > 6 or stage > 3)
+                and steady
+            ):
+                if draws.diverging.mean() > 4 * DIVERGENCE_LIMIT:
+                    self._calm()
                 break
         ensemble.pace = ensemble.pace._replace(max_steps=_MAX_STEPS)
 
@@ -67,7 +82,13 @@ class Schedule:
         """Learn from a stage's draws, and say whether anything changed."""
         row, sound = self._record(stage, draws), self._sound(draws)
         strayed = not sound[draws.acceptance_rate.mean(axis=1) > 0.1].all()
-        if (disagree or strayed) and self._find_modes():
+        if (strayed or (disagree and _rhat(draws) > 1.5)) and self._find_modes():
+            return True
+        poor = row["kappa"] > 20 * self.density.dimension**0.25 or row["rungs"] == MAX_RUNGS
+        if poor and row["rungs"] > 1 and len(self.stages) > 1 and not self._pooled:
+            # Such peaks usually lie along one curved ridge. If not, the chains will disagree.
+            self._pooled, self._shelved = True, self.ensemble.fits
+            self.ensemble.pool()
             return True
         self.ensemble.restart(sound)
         changed, row["predicted_kappa"] = self.ensemble.refit(draws.at(sound), self._form)
@@ -85,6 +106,10 @@ class Schedule:
 
     def _find_modes(self) -> bool:
         """Climb from where the chains are, and temper if that finds new modes that matter."""
+        if self._shelved:
+            self.ensemble.use(self._shelved)
+            self._shelved = []
+            return True
         if not self._searches:
             return False
         self._searches -= 1
@@ -95,46 +120,49 @@ class Schedule:
         fits = [
             fit for peak, fit in weighed if peak.regular and peak not in known and fit.bound > floor
         ]
-        self.ensemble.add(fits)
+        if fits:
+            self.ensemble.use(self.ensemble.fits + fits)
         return bool(fits)
 
     def _draw(self, ess: float) -> tuple[Draws, tuple[Arrays, Mixing] | None]:
         """Draw at a fixed tuning, until the end or until another tuning is worth a try."""
         parts: list[Draws] = []
         look = max(_FIRST_LOOK, math.ceil(ess / self.ensemble.chains / SWEEPS))
-        divergences, done = 0, False
+        review, divergences, done = _FIRST_LOOK, 0, False
         while True:
             parts.append(self.ensemble.advance())
             made, self._budget = len(parts), self._budget - 1
             divergences += parts[-1].diverging.sum()
             ended = self._budget <= 0 or self.density.spent
             free = not ended and self._budget > 3 * made
-            if free and self._calmed(divergences / max(made, _FIRST_LOOK) / parts[0].value.size):
-                return Draws.join(parts), None
-            review = free and made in _REVIEWS and bool(self._patience)
             due = made >= look and not (done and self.density.checkpoints.ahead)
-            if not (ended or review or due):
-                continue
-            draws = Draws.join(parts)
-            values = parameters(self.density.problem, draws.position)
-            mixing = Mixing.of(values)
-            if review and mixing.size * self._patience[0] < draws.value.size:
-                del self._patience[0]
-                return draws, None
+            if ended or due or made == review:
+                draws = Draws.join(parts)
+                values = parameters(self.density.problem, draws.position)
+                mixing = Mixing.of(values)
+            if made == review:
+                review, self._efficiency = 2 * review, min(1.0, 2 * mixing.ess / draws.value.size)
+                if free and self._patience and mixing.size * self._patience[0] < draws.value.size:
+                    del self._patience[0]
+                    return draws, None
+            if free and self.divergent(divergences, made * parts[0].value.size) and self._calm():
+                return Draws.join(parts), None
             if due:
                 shortfall = ess / max(mixing.size, 1.0)
                 hopeless = made > self._budget / 8 and made * shortfall > 4 * (made + self._budget)
+                hopeless |= self.divergent(divergences // 2, draws.value.size)
                 done = (shortfall <= 1 and mixing.agreed) or hopeless
                 look = made if done else math.ceil(made * np.clip(1.1 * shortfall, 1.15, 3))
             if ended or (done and not self.density.checkpoints.ahead):
                 return draws, (values, mixing)
 
-    def _calmed(self, divergent: float) -> bool:
-        """Aim for shorter steps if too large a share diverged, and say whether that was done."""
+    def _calm(self) -> bool:
+        """Take shorter steps, if the aim for the acceptance rate can still be raised."""
         ensemble = self.ensemble
-        if divergent <= DIVERGENCE_LIMIT or ensemble.acceptance >= _MAX_ACCEPTANCE:
+        if ensemble.acceptance >= _MAX_ACCEPTANCE:
             return False
-        ensemble.acceptance = min(1 - (1 - ensemble.acceptance) / 2.5, _MAX_ACCEPTANCE)
+        ensemble.acceptance = 1 - (1 - ensemble.acceptance) / 2.5
+        ensemble.pace = ensemble.pace._replace(step_size=0.65 * ensemble.pace.step_size)
         return True
 
     def _record(self, stage: str, draws: Draws) -> dict[str, Any]:

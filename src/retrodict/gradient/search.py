@@ -17,8 +17,8 @@ NEGLIGIBLE = 8.0
 _PERSISTENCE = 32  # The most starts, as a multiple of the least.
 _UNSEEN = 0.01
 _CONVINCING = 12  # Visits to the heaviest peak that end the search, however many others there are.
-_ROUNDS, _ITERATIONS = 60, 25
-_PEAKS, _IRREGULAR = 32, 4
+_PEAKS = 32
+_IRREGULAR = 3  # After so many ends that are no true peaks, more climbing tells little.
 _SPREADS = (1.0, 0.3, 1.0, 1.5)
 _WIDENINGS = (3.0, 6.0, 12.0, 24.0)
 
@@ -43,39 +43,37 @@ class Peak:
 class Search:
     """The distinct peaks found so far, the heaviest first."""
 
-    def __init__(self, curvature: Curvature, tolerance: float = 1e-3) -> None:
+    def __init__(self, curvature: Curvature, tolerance: float = 5e-3) -> None:
         self.curvature, self.density, self.rng = curvature, curvature.density, curvature.rng
         self.peaks: list[Peak] = []
         self.first = np.zeros(self.density.dimension)
         """The first start at which the density was finite."""
-        self._tolerance, self._settled = tolerance, True
+        self._tolerance, self._settled, self._irregular = tolerance, True, 0
         self._heights: list[float] = []
 
     def run(self, starts: int) -> None:
-        """Climb from batches of starts, until they stop finding new peaks.
-
-        The share of starts that ended at a height of their own estimates the chance that another
-        would too (Good–Turing).
-        """
+        """Climb from batches of starts, until they stop finding new peaks."""
+        problem = self.density.problem
         for batch in range(_PERSISTENCE):
-            self.climb(self._starts(starts, first=batch == 0))
-            if self.peaks and not self.density.problem.has_prior:
+            scattered = self._scattered(starts, _SPREADS)
+            scattered[0] *= batch > 0
+            self.climb(scattered)
+            if not self.peaks:
+                continue
+            if not problem.has_prior and self.peaks[0].regular:
                 # With no prior to give a scale, only a peak's own width says where else to look.
-                frame = self.peaks[0].frame
-                self.climb(frame.position(self._scattered(starts, _WIDENINGS)))
-            gaps = np.diff(np.sort(self._heights), prepend=-np.inf, append=np.inf) > 0.2
-            exhausted = (gaps[1:] & gaps[:-1]).sum() <= _UNSEEN * len(self._heights)
-            visits = self.peaks[0].visits if self.peaks else 0
-            if visits and (exhausted or visits >= _CONVINCING or self.density.spent):
-                break
+                self.climb(self.peaks[0].frame.position(self._scattered(starts, _WIDENINGS)))
+            self.climb(self._in_line(self.peaks[0]))
+            enough = self._exhausted or self._irregular > 0
+            self._settled = enough or self.peaks[0].visits > 1
+            if enough or self.peaks[0].visits >= _CONVINCING or self.density.spent:
+                return
         if not self.peaks:
-            problem = self.density.problem
             raise InputError(
                 f"The log density or its gradient is not finite at any of {_PERSISTENCE * starts} "
                 f"starts. {problem.explain(self.first)} Check that the model gives finite values "
                 + ("across the prior, or narrow it." if problem.has_prior else "near `initial`.")
             )
-        self._settled = exhausted or visits > 1 or not self.peaks[0].regular
 
     def warnings(self) -> list[str]:
         """One, if starts were still finding new peaks, and had found the best only once."""
@@ -88,32 +86,49 @@ class Search:
 
     def climb(self, starts: np.ndarray) -> None:
         """Follow the starts uphill, all under the curvature at the highest of them."""
-        climbers = self._finite(starts)
-        gains, scale = np.full(len(climbers["value"]), np.inf), np.ones(starts.shape[1])
-        for remaining in range(_ROUNDS + len(gains), -1, -1):
-            if not len(gains):
-                break
+        if not len(starts):
+            return
+        climbers, dimension = self._finite(starts), self.density.dimension
+        gains, scale = np.full(len(climbers["value"]), np.inf), np.ones(dimension)
+        rounds, limit, irregular = 0, np.clip(1000 // dimension, 10, 60), self._irregular
+        while len(gains) and self._irregular < irregular + _IRREGULAR:
             lead = climbers["value"].argmax()
             frame = self.curvature.at(climbers["position"][lead], scale)
-            scale, promised = frame.scale, _promise(frame, climbers["gradient"][lead])
-            last = not remaining or (self.density.spent and gains[lead] < np.inf)
-            if min(promised, gains[lead]) < self._tolerance or last:
-                self._add(Peak(frame, climbers["value"][lead], regular=promised < 0.1))
-                going = (np.arange(len(gains)) != lead) & (not last)
+            promised = float((frame.pull(climbers["gradient"][lead]) ** 2).sum() / 2)
+            # A posterior's log density scatters by more than a crawl along a ridge would add.
+            least = self._tolerance * (1 if rounds < 4 else 4 * dimension)
+            others, spent = (
+                np.arange(len(gains)) != lead,
+                self.density.spent and gains[lead] < np.inf,
+            )
+            if promised < self._tolerance or gains[lead] < least or rounds == limit or spent:
+                self._add(Peak(frame, climbers["value"][lead], promised < 0.1 and frame.resolved))
+                going, rounds = others & (not spent), 0
             else:
                 before, climbers = climbers["value"], self._advance(frame, climbers)
-                gains = climbers["value"] - before
                 # A low gain means little for those that climbed under another's curvature.
-                gains[(gains < self._tolerance) & (np.arange(len(gains)) != lead)] = self._tolerance
-                going = np.ones(len(gains), dtype=bool)
+                gains = np.maximum(climbers["value"] - before, self._tolerance * others)
+                going, rounds, scale = np.ones_like(others), rounds + 1, frame.scale
             going[going] = ~self._ended(_rows(climbers, going), gains[going])
             climbers, gains = _rows(climbers, going), gains[going]
 
-    def _starts(self, count: int, first: bool) -> np.ndarray:
-        """Draws from the prior at several widths. The very first is its median."""
-        starts = self._scattered(count, _SPREADS)
-        starts[0] *= not first
-        return starts
+    @property
+    def _exhausted(self) -> bool:
+        """The share of starts that ended at a height of their own estimates the chance that
+        another would too (Good–Turing)."""
+        gaps = np.diff(np.sort(self._heights), prepend=-np.inf, append=np.inf) > 0.2
+        return bool((gaps[1:] & gaps[:-1]).sum() <= _UNSEEN * len(self._heights))
+
+    def _in_line(self, peak: Peak) -> np.ndarray:
+        """The other crests on the line through the median and a peak.
+
+        In many dimensions no random start lands near a narrow mode, but a second solution is
+        often the first with its signs or its size changed.
+        """
+        line = np.linspace(-2, 2, 65)[:, None] * peak.frame.mean
+        value = np.pad(self.density(line)[0], 1, constant_values=-np.inf)
+        crests = (value[1:-1] > value[:-2]) & (value[1:-1] > value[2:])
+        return line[crests & (np.abs(line - peak.frame.mean).max(axis=1) > 0)]
 
     def _scattered(self, count: int, spreads: tuple[float, ...]) -> np.ndarray:
         pairs = self.rng.standard_normal((math.ceil(count / 2), self.density.dimension))
@@ -133,13 +148,16 @@ class Search:
         return _rows({"position": starts, "value": value, "gradient": gradient}, finite)
 
     def _advance(self, frame: Gaussian, climbers: Arrays) -> Arrays:
+        # The cheaper a fresh curvature is, the sooner it pays.
+        iterations = np.clip(self.density.dimension, 12, 25)
         return self.density.remember(
             f"climb-{len(climbers['value'])}",
-            lambda: ascend(self.density, frame, climbers, self._tolerance, _ITERATIONS),
+            lambda: ascend(self.density, frame, climbers, self._tolerance, iterations),
         )
 
     def _add(self, peak: Peak) -> None:
-        self._heights.append(peak.log_density if peak.regular else 0.0)
+        self._heights.append(peak.log_density)
+        self._irregular += not peak.regular
         self.peaks.append(peak)
         self.peaks.sort(key=lambda peak: (not peak.regular, -peak.log_mass))
         del self.peaks[_PEAKS:]
@@ -149,12 +167,14 @@ class Search:
         z, value = climbers["position"], climbers["value"]
         ended = np.zeros(len(z), dtype=bool)
         for peak in self.peaks if len(z) else ():
-            near = (peak.frame.whiten(z) ** 2).sum(axis=1) < 1
-            near &= ~ended & (value < peak.log_density + 0.1) & (value > peak.log_density - 2)
-            for row in np.flatnonzero(~near & ~ended & (gains < 0.1) & (not peak.regular)):
-                near[row] = self._on_slope(z[row], value[row], peak)
+            if peak.regular:
+                level = np.abs(value + 1 - peak.log_density) < 1.1
+                near = ~ended & level & ((peak.frame.whiten(z) ** 2).sum(axis=1) < 1)
+            else:  # Its curvature means nothing.
+                near = ~ended & (gains < 0.1 * z.shape[1])
+                near[near] = [self._on_slope(z[i], value[i], peak) for i in np.flatnonzero(near)]
             peak.visits += int(near.sum())
-            self._heights += [peak.log_density if peak.regular else 0.0] * int(near.sum())
+            self._heights += [peak.log_density] * int(near.sum())
             ended |= near
         if self.peaks and self.peaks[0].regular:
             # No peak is much wider than the prior.
@@ -163,19 +183,12 @@ class Search:
             hopeless = ~ended & (value + 10 * gains + room < best.log_density - NEGLIGIBLE)
             self._heights += value[hopeless].tolist()
             ended |= hopeless
-        if sum(not peak.regular for peak in self.peaks) >= _IRREGULAR:
-            ended |= gains < 0.1
         return ended
 
     def _on_slope(self, z: np.ndarray, value: float, peak: Peak) -> bool:
         """Whether the straight way from z to a peak never leads downhill."""
         shares = np.geomspace(0.01, 0.9, self.density.batch)[:, None]
         return bool((self.density(z + shares * (peak.frame.mean - z))[0] > value - 0.1).all())
-
-
-def _promise(frame: Gaussian, gradient: np.ndarray) -> float:
-    """What Newton's step would gain."""
-    return float((frame.pull(gradient) ** 2).sum() / 2)
 
 
 def _rows(arrays: Arrays, chosen: np.ndarray) -> Arrays:

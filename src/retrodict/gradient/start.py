@@ -18,16 +18,11 @@ def modes(search: Search) -> list[Fit]:
     In a hierarchical model the highest point may be far from the mass, or infinitely high. Where
     Laplace's approximation fits badly, a variational one competes with it.
     """
-    density, rng = search.density, search.rng
     weighed = weigh(search, search.peaks)
     peak, fit = weighed[0]
     if sum(peak.regular for peak, _ in weighed) <= 1 and _poor(peak, fit):
-        noise = balanced(_DRAWS, density.dimension, rng)
         scale = np.minimum(search.curvature.at(search.first, fit.frame.scale).scale, 0.1)
-        rival = maximise(
-            density, Gaussian.diagonal(search.first, scale), noise, full=False, rounds=4
-        )
-        rival = resized(density, rival.frame, balanced(_DRAWS, density.dimension, rng))
+        rival = _variational(search, Gaussian.diagonal(search.first, scale))
         if rival.bound >= fit.bound + (len(weighed) > 1):
             return [rival]
     return [fit for _, fit in weighed]
@@ -65,3 +60,9 @@ def scatter(
 
 def _poor(peak: Peak, fit: Fit) -> bool:
     return not peak.regular or fit.bound < peak.log_mass - 1 - 0.05 * len(peak.frame.mean)
+
+
+def _variational(search: Search, start: Gaussian) -> Fit:
+    density = search.density
+    fitting, judging = (balanced(_DRAWS, density.dimension, search.rng) for _ in range(2))
+    return resized(density, maximise(density, start, fitting, full=False, rounds=4).frame, judging)

@@ -48,7 +48,9 @@ class Mixing(NamedTuple):
         return self.rhat <= self.rhat_limit
 
 
-def warnings(mixing: Mixing, draws: Transitions, ess: float, method: str) -> list[str]:
+def warnings(
+    mixing: Mixing, draws: Transitions, divergent: bool, ess: float, method: str
+) -> list[str]:
     found = []
     if not mixing.agreed:
         found.append(
@@ -65,11 +67,11 @@ def warnings(mixing: Mixing, draws: Transitions, ess: float, method: str) -> lis
             f"in the {part} of {mixing.slowest}. Raise max_time, max_evaluations or "
             f"{method}(max_draws=)."
         )
-    if draws.diverging.mean() > DIVERGENCE_LIMIT:
+    if divergent:
         found.append(
-            f"{draws.diverging.mean():.1%} of the trajectories diverged, so a narrow region "
-            "may have been missed. Reparametrise, for instance by writing a hierarchical "
-            "parameter as mean + scale × standard normal, and keep the model finite."
+            f"{draws.diverging.sum()} of {draws.diverging.size} trajectories diverged, so a narrow "
+            "region may have been missed. Reparametrise, for instance by writing a "
+            "hierarchical parameter as mean + scale × standard normal, and keep the model finite."
         )
     if draws.acceptance_rate.mean(axis=1).min() < 0.05:
         found.append("A chain is stuck. Check that the model and its gradient are continuous.")
