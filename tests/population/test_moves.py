@@ -73,6 +73,14 @@ def test_the_chart_straightens_a_ridge_and_leaves_a_free_axis_alone():
     assert np.allclose(chart.log_jacobian(z), log_normal(z[:, :2]))
 
 
+def test_the_chart_takes_the_bend_out_of_a_ridge():
+    along, across = np.random.default_rng(0).standard_normal((2, 500))
+    z = np.column_stack([along**2 + 1e-3 * across, along])
+    chart = Chart.choose(z, np.full(500, 1 / 500))
+    assert chart.forward(z)[:, 0].std() < 0.01
+    assert np.allclose(chart.back(chart.forward(z)), z)
+
+
 @given(seeds)
 def test_the_spline_and_its_held_out_fits_match_scipys(seed):
     rng = np.random.default_rng(seed)

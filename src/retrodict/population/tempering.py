@@ -77,9 +77,9 @@ class MixtureKernel:
     step: float = 1.0
     leaps: float = 0.8
     correlation: float = field(default=0.0, init=False)
-    drawn: Overlap = field(init=False)
-    lost: np.ndarray = field(init=False)
-    ended: Overlap = field(init=False)
+    drawn: Overlap = field(init=False, repr=False)
+    lost: np.ndarray = field(init=False, repr=False)
+    ended: Overlap = field(init=False, repr=False)
 
     def __call__(
         self, points: Points, weights: np.ndarray, parents: np.ndarray, log_factor: LogFactor

@@ -64,7 +64,7 @@ def advance(region: Region, archive: Archive, rng: np.random.Generator) -> Regio
             return replace(region, exponent=0.0, stalls=region.stalls + 1, emulator=emulator)
         points, exponent = _tempered(start, kernel, emulator, tolerance)
     if exponent == 1 and emulator.doubt(points.z) <= tolerance:
-        points, mixed = _relaxed(points, kernel)
+        points, mixed = _relaxed(points, kernel, axes)
     doubt = exponent * emulator.doubt(points.z)
     # Runs that only teach are cheaper than a weighted sample that is thrown away, for a while.
     if doubt > (_SURE if region.stalls < _WAIT else 2) * tolerance:
@@ -97,7 +97,7 @@ def _tempered(
     return reached.points, reached.level
 
 
-def _relaxed(points: Points, kernel: MixtureKernel) -> tuple[Points, bool]:
+def _relaxed(points: Points, kernel: MixtureKernel, axes: np.ndarray) -> tuple[Points, bool]:
     """Let a cloud spread and climb until it stops, and say whether it did.
 
     A cloud that moves slowly is doubled, since more points support a finer mixture.
@@ -108,6 +108,10 @@ def _relaxed(points: Points, kernel: MixtureKernel) -> tuple[Points, bool]:
         return np.array([log_volume, np.mean(points.score + kernel.log_base(points.z))])
 
     memory, dimension = 1.0, points.z.shape[1]
+    variances = np.linalg.eigvalsh(np.atleast_2d(np.cov(points.z[:, axes].T)))
+    if variances[0] < min(1e-4 * variances[-1], 100 * variances[-1] ** 2):
+        # A cloud on a ridge that bends within its length mixes at once, but spreads only slowly.
+        kernel = replace(kernel, memory=-1, sweeps=12)
     for _ in range(12):
         before, points = extent(points), kernel.again(points, lambda points: points.score)
         memory *= kernel.correlation
