@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from problems.objectives import OBJECTIVES
+from problems.objectives import OBJECTIVES, rosenbrock
 
 import retrodict as rd
 
@@ -25,6 +25,11 @@ def test_standard_functions(name, most):
     found = minimize(fn, [(-reach, reach)] * size)
     assert found.converged and found.evaluations < most
     assert found.value < 1e-8 and found.value == fn(found.x)
+
+
+def test_a_local_minimum_that_a_third_of_searches_find_is_not_the_answer():
+    for seed in range(3):
+        assert minimize(rosenbrock, [(-5, 5)] * 4, seed=seed).value < 1e-8
 
 
 def test_restarts_find_the_lowest_of_many_minima():

@@ -119,6 +119,7 @@ def test_a_failing_region_is_avoided(edge):
     found = find(model=fragile)
     assert found.parameters["rate"] == pytest.approx(min(known_noise()[1], edge), rel=1e-4)
     assert "unstable" in found.summary()
+    assert found.converged if edge == 1 else "begins to fail" in found.warnings[0]
 
 
 def test_a_ridge_is_reported():

@@ -145,7 +145,7 @@ class Search:
 
     def _handover(self) -> float:
         """The spread at which a thorough search has chosen its basin."""
-        gaps = distance.pdist([basin.x for basin in self.basins] or [[0]], "chebyshev")
+        gaps = distance.pdist([basin.x for basin in self.basins] or [np.zeros(1)], "chebyshev")
         return min(2e-3, gaps.min(initial=1) / 50)
 
     def _generations(

@@ -59,7 +59,7 @@ def minimize(
     *,
     start: Any = None,
     target: float = -math.inf,
-    restarts: int = 12,
+    restarts: int = 15,
     seed: int = 0,
     out: Folder | None = None,
     workers: object = None,
@@ -138,12 +138,14 @@ def _search(
         return np.where(np.isnan(values[:, 0]), np.inf, values[:, 0])
 
     cube, rng = Box(np.zeros(size), np.ones(size)), np.random.default_rng(job.seed)
-    search = Search(cost, cube, rng, population=job.batch, target=target)
+    # In few dimensions searches are cheap, and likelier to meet by chance.
+    agree, glances = (3, 6) if size < 6 else (2, 3)
+    glances = min(glances, 1 + restarts)
+    search = Search(cost, cube, rng, population=job.batch, target=target, glances=glances)
     driver.announce("searching")
     try:
         first = None if start is None else (start - bounds.low) / width
-        # In few dimensions searches are cheap, and likelier to meet by chance.
-        warnings = search.run(first, 0.25, 3 if size < 6 else 2, restarts)
+        warnings = search.run(first, 0.25, agree, restarts)
     except Exhausted as limit:
         warnings = [str(limit)]
     best = search.best

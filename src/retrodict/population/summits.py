@@ -46,6 +46,7 @@ class Summits:
                     hessians |= len(self._relevant()) > 1  # Their weights need them.
                 for peak in self._relevant() if hessians else []:
                     peak.root = _curvature_root(landscape, peak)
+                self._check_edge()
         except Exhausted as limit:
             self.warnings, self.exhausted = [str(limit)], True
         lowest = landscape.lowest
@@ -62,14 +63,29 @@ class Summits:
         near = [peak for peak in peaks[1:] if peak.spot.cost < peaks[0].spot.cost + _RELEVANT]
         return peaks[:1] + [peak for peak in near if peak.settled]
 
+    def _check_edge(self) -> None:
+        """Warn if the best peak is only the last place before the model fails."""
+        landscape, evaluate = self.landscape, self.landscape.evaluate
+        expected = evaluate.problem.failures == "impossible"
+        if expected or not (self.peaks and evaluate.driver.failures):
+            return
+        y = self._relevant()[0].spot.y
+        # Three failures in a row tell an edge from runs that fail by chance.
+        near = [landscape.box.neighbours(y, step, central=True) for step in (1e-4, 2e-4, 4e-4)]
+        failed = evaluate(landscape.latent(np.vstack(near))).failed
+        if failed is not None and failed.reshape(3, -1).all(axis=0).any():
+            self.warnings.append(
+                "The peak lies where the model begins to fail, so the true one may lie beyond. "
+                'Mend it or, if those parameters cannot be true, declare failures="impossible".'
+            )
+
     def _by_residuals(self) -> None:
         wave = max(_WAVE, (self._batch or 0) // self._size)
         if not (starts := self._starts(wave, tries=20)):
             self.warnings.append("The density is zero at every point tried. Check the priors.")
             return
-        climber = Climber(
-            self.landscape, roughness(self.landscape, starts[0], self._rng), self.peaks
-        )
+        error = roughness(self.landscape, starts[0], self._rng)
+        climber = Climber(self.landscape, error, self.peaks)
         hops: list[Spot] = []
         climbs = found_at = 0
         while climbs < 40 + 20 * self._size:
@@ -83,8 +99,8 @@ class Summits:
             if self._convinced(climbs, found_at):
                 break
             starts, hops = self._starts(wave - wave // 2, tries=1), self._hops(wave // 2)
-        rugged = sum(peak.settled and not len(peak.flat_axes) for peak in self.peaks) > 4
-        if self._top_hits() < (0.25 * climbs if rugged and self._odd() else 2):
+        rugged = sum(peak.settled and not len(peak.flat_axes) for peak in self.peaks) > 2
+        if self._top_hits() < (0.35 * climbs if rugged and self._odd() else 2):
             self.warnings.append(
                 f"Few of {climbs} climbs reached the highest peak, so there may be a higher one. "
                 "Narrow the priors, or compare other seeds."
@@ -93,14 +109,11 @@ class Summits:
 
     def _climb(self, climber: Climber, spot: Spot, hits: float) -> Asking[None]:
         peak = yield from climber.climb(spot)
-        jitter = climber.roughness * np.linalg.norm(
-            self.landscape.weights(peak.spot) * peak.spot.values
-        )
-        rough = climber.roughness > _ROUGH and (jitter > _LEVEL or not peak.settled)
-        if rough or self.landscape.problem.stochastic:
-            near = (
-                p for p in self.peaks if p.settled and p.distance(peak.spot.y) < 9 + 2 * self._size
-            )
+        signal = np.linalg.norm(self.landscape.weights(peak.spot) * peak.spot.values)
+        shaken = climber.roughness * signal > _LEVEL or not peak.settled
+        if (climber.roughness > _ROUGH and shaken) or self.landscape.problem.stochastic:
+            reach = 9 + 2 * self._size
+            near = (p for p in self.peaks if p.settled and p.distance(peak.spot.y) < reach)
             peak = next(near, None) or (yield from smoothed(self.landscape, peak, self._rng))
         self._record(peak, hits)
 
@@ -110,9 +123,8 @@ class Summits:
         for _ in range(tries):
             quantiles = np.full((count * (2 + self._size // 2), len(landscape.box.low)), 0.5)
             quantiles[:, landscape.model_axes] = self._sequence.random(len(quantiles))
-            if spots := [
-                s for s in landscape.spots(landscape.at_quantiles(quantiles)) if s.cost < np.inf
-            ]:
+            tried = landscape.spots(landscape.at_quantiles(quantiles))
+            if spots := [spot for spot in tried if spot.cost < np.inf]:
                 break
         spots = sorted(spots, key=lambda spot: spot.cost)[: max(count, len(spots) // 2)]
         if not spots:
@@ -138,11 +150,7 @@ class Summits:
     def _record(self, found: Peak, hits: float) -> None:
         for index, peak in enumerate(self.peaks):
             if _same(peak, found):
-                better = (
-                    found
-                    if (not found.settled, found.spot.cost) < (not peak.settled, peak.spot.cost)
-                    else peak
-                )
+                better = min(peak, found, key=lambda each: (not each.settled, each.spot.cost))
                 self.peaks[index] = better
                 better.hits = peak.hits + hits
                 break
@@ -162,10 +170,11 @@ class Summits:
     def _convinced(self, climbs: int, found_at: int) -> bool:
         """The more climbs go astray, the longer the best peak must stand."""
         best, hits = self.peaks[0], self._top_hits()
-        plateau = np.isin(self.landscape.model_axes, best.flat_axes).all()
-        if plateau and _patterned(self.landscape, best.spot):
-            return False
         astray = 1 - hits / sum(peak.hits for peak in self.peaks)
+        flat = np.isin(self.landscape.model_axes, best.flat_axes)
+        if flat.any() and _patterned(self.landscape, best.spot):
+            # Climbs agree on a plateau too, where some part of the model does nothing.
+            astray = np.inf if flat.all() else max(astray, 0.5)
         wait = (15 * self._size if self._odd() else 8) * astray
         # Where there are several modes, there may be one more.
         modes = len(self._relevant())
@@ -242,10 +251,8 @@ def _patterned(landscape: Landscape, spot: Spot) -> bool:
     residuals = landscape.weights(spot) * (landscape.problem.observed - spot.values)
     residuals = residuals[np.isfinite(residuals)]
     squares, limit = residuals @ residuals, 2.5 / len(residuals) ** 0.5
-    return (
-        squares > len(residuals) * (1 + 2 * limit)
-        or residuals[1:] @ residuals[:-1] > limit * squares
-    )
+    large = squares > len(residuals) * (1 + 2 * limit)
+    return large or residuals[1:] @ residuals[:-1] > limit * squares
 
 
 def _same(one: Peak, other: Peak) -> bool:
