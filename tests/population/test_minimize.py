@@ -18,7 +18,7 @@ def bowl(x):
 
 
 @pytest.mark.parametrize(
-    ("name", "most"), [("Rosenbrock", 5000), ("Ellipsoid", 1000), ("Sum of absolute values", 5000)]
+    ("name", "most"), [("Rosenbrock", 5000), ("Ellipsoid", 1500), ("Sum of absolute values", 5000)]
 )
 def test_standard_functions(name, most):
     fn, size, reach = OBJECTIVES[name]

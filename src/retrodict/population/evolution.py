@@ -76,13 +76,16 @@ class Search:
                 visited.append(start if start is not None and near else self._far_from(visited))
                 quick = self._smooth and index < max(agree, self._glances)
                 found = self._attempt(visited[-1], spread, population, quick=quick)
-                if self._agreed(agree) and not (self._smooth and index + 1 < self._glances):
+                # Among many minima, small populations often agree on one beside the lowest.
+                rugged = sum(not self._equal(b, self._leader) for b in self.basins) > 2
+                least = min(self._glances * self._smooth + (agree + 1) * rugged, 1 + restarts)
+                if self._agreed(agree) and index + 1 >= least:
                     return []
                 if found:
                     visited.append(found.x)
                     # A larger population sees through more ruggedness, and more noise.
                     agrees = found is self._leader and (found.hits > 1 or len(self.basins) == 1)
-                    if found.error or not (quick or agrees):
+                    if found.error or not (quick or (agrees and not rugged)):
                         population *= 2
         except _Reached:
             self.basins = [self._lowest]
