@@ -1,0 +1,234 @@
+"""Approximate Bayesian computation by Subset Simulation, for models with no likelihood."""
+
+import reprlib
+from dataclasses import dataclass, field
+from numbers import Real
+
+import numpy as np
+
+from retrodict.errors import InputError, check_count
+from retrodict.population.abc_adjustment import Adjustment
+from retrodict.population.abc_discrepancy import Discrepancy, Summaries
+from retrodict.population.abc_levels import HOPELESS, LENGTH, Leaps, Tolerances
+from retrodict.population.abc_simulations import Simulations
+from retrodict.population.abc_window import Window
+from retrodict.population.evaluator import evaluating
+from retrodict.population.outcome import Outcome, conclude, unfinished
+from retrodict.population.points import Points
+from retrodict.population.staged import stages
+from retrodict.population.weights import effective_size, resample
+from retrodict.problem.problem import Problem
+from retrodict.results.result import Result
+from retrodict.runtime.driver import Exhausted
+from retrodict.runtime.identity import identify
+from retrodict.runtime.job import Job
+
+_BATCH = 200
+_CHECKED = 300  # The effective size at which the adjustment's check has some power.
+_NARROWINGS = 40
+
+
+@dataclass(frozen=True, kw_only=True)
+class ABCSubSim:
+    """Lower a tolerance on the discrepancy level by level, then weigh all the simulations.
+
+    Parameters
+    ----------
+    population
+        The points in each level, of which a fifth start the next.
+    tolerance
+        The discrepancy to stop at. Left out, the run stops where a smaller one would gain little.
+    summaries
+        `summaries(x)` reduces each simulation, and the data, before the discrepancy compares them.
+    adjust
+        Whether to remove the tolerance's blur from a stochastic model's draws, by regression.
+    max_levels
+        The levels after which the run gives up.
+    """
+
+    population: int = 500
+    tolerance: float | None = None
+    summaries: Summaries | None = None
+    adjust: bool = True
+    max_levels: int = 100
+
+    def __post_init__(self) -> None:
+        check_count("ABCSubSim(population)", self.population, 100)
+        check_count("ABCSubSim(max_levels)", self.max_levels, 1)
+        tolerance = self.tolerance
+        if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < np.inf):
+            raise InputError(
+                f"ABCSubSim(tolerance): received {tolerance!r}. Give a number, zero or more."
+            )
+        if self.summaries is not None and not callable(self.summaries):
+            raise InputError(
+                f"ABCSubSim(summaries): received {reprlib.repr(self.summaries)}. Give a function "
+                "that takes a simulation or the data, and returns a few numbers."
+            )
+
+    def sample(self, problem: Problem, ess: float, job: Job) -> Result:
+        if problem.discrepancy is None:
+            raise InputError(
+                "ABCSubSim: the problem has no discrepancy. Build it from model, data and "
+                'discrepancy, such as "sum_of_squares", or use another method.'
+            )
+        discrepancy = Discrepancy.of(problem.discrepancy, problem.data, self.summaries)
+        settings = {
+            "method": "ABCSubSim",
+            "population": self.population,
+            "summaries": self.summaries and identify(self.summaries).code,
+            "adjust": bool(self.adjust),
+        }
+        aims = {"ess": ess, "tolerance": self.tolerance, "max_levels": self.max_levels}
+        with evaluating(problem, job, kind="sample", settings=settings, **aims) as evaluate:
+            rng = np.random.default_rng(job.seed)
+            run = _Run(self, Simulations(problem, discrepancy, evaluate.driver, rng), evaluate.cost)
+            try:
+                run.descend()
+                run.gather(ess, job.batch or _BATCH)
+            except Exhausted as limit:
+                run.warnings.append(str(limit))
+            return conclude(run.outcome(), problem, evaluate.driver, "ABCSubSim", job.seed)
+
+
+@dataclass
+class _Run:
+    settings: ABCSubSim
+    simulations: Simulations
+    cost: int
+    adjustment: Adjustment | None = None
+    evidence: tuple[float, float, float] | None = None  # A tolerance, the log evidence, its error.
+    table: list[dict[str, float]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.window = Window(self.simulations, np.inf)
+        self.adjusting = self.settings.adjust and self.simulations.problem.stochastic
+
+    def descend(self) -> None:
+        """The levels, which find the tolerance and aim the proposal."""
+        simulations, settings = self.simulations, self.settings
+        driver, chains = simulations.driver, settings.population // LENGTH
+        driver.announce("level 0", 7 * settings.population * self.cost)
+        first = simulations.run(None, chains * LENGTH)
+        if (finite := len(simulations.latest)) < 10:
+            cause = f" The first failure: {driver.failures[0][1]}" if driver.failures else ""
+            raise InputError(
+                f"The discrepancy is finite for {finite} of {len(first)} draws from the prior. "
+                f"Narrow it to where the model works, or raise ABCSubSim(population=).{cause}"
+            )
+        rule = Tolerances(simulations, settings.tolerance, self._adjustable)
+        for stage in stages(first, -np.inf, rule, Leaps(simulations), simulations.rng, chains):
+            self.window.tolerance = -stage.level
+            self.table.append(self._row(-stage.level, stage.log_mass))
+            if len(self.table) > settings.max_levels + 1:
+                raise Exhausted("The run reached ABCSubSim(max_levels=). Raise it and run again.")
+            driver.announce(f"level {len(self.table)}, tolerance {-stage.level:.3g}")
+        self.window.tolerance = rule.final
+        self.warnings += rule.warnings
+        self.notes += rule.notes
+
+    def gather(self, ess: float, batch: int) -> None:
+        """Simulate from the fitted proposal until the checked draws are worth `ess`."""
+        simulations, window, start = self.simulations, self.window, len(self.simulations.z)
+        narrowings = 0
+        while not self.warnings:
+            rows, size = self._assess()
+            if self.adjustment and size > _CHECKED / 3 and window.narrow(rows, self.adjustment):
+                if (narrowings := narrowings + 1) == _NARROWINGS:
+                    self._abandon()
+                continue
+            if size >= max(ess, _CHECKED * bool(self.adjustment)):
+                return
+            if (spent := len(simulations.z) - start) * HOPELESS / 4 > max(size, 50):
+                self._abandon()
+            left = int(simulations.driver.evaluations * (ess / size - 1) / 2)
+            simulations.driver.announce(f"draws at tolerance {window.tolerance:.3g}", max(left, 0))
+            count = max(1, min(max(batch, spent // 6), simulations.driver.allowance / self.cost))
+            simulations.run(simulations.proposals(rows), int(count))
+            simulations.forget(window.tolerance)
+
+    def outcome(self) -> Outcome:
+        simulations, rng = self.simulations, self.simulations.rng
+        if len(self.window.rows()) < 2:
+            z = rng.standard_normal((100, simulations.problem.dimension))
+            return unfinished(simulations.problem, z, " ".join(self.warnings))
+        # A run that was cut short has not checked its adjustment.
+        self.adjusting &= not self.warnings
+        rows, size = self._assess()
+        z, weights = simulations.z[rows], self.window.weights(rows)
+        if self.adjustment:
+            z = self.window.latent(rows, self.adjustment)
+            weights = self.adjustment.weights * np.isfinite(z[:, 0])
+            weights[weights > 0] *= ~simulations.barred(rows, z[weights > 0])
+        chosen = rng.permutation(resample(weights, 2 * len(rows), rng))
+        assert self.evidence is not None
+        tolerance, log_evidence, error = self.evidence
+        table = [row for row in self.table if row["tolerance"] > tolerance]
+        return Outcome(
+            Points(
+                z[chosen], -simulations.distances[rows[chosen]], values=self._values(rows, chosen)
+            ),
+            size,
+            log_evidence,
+            error,
+            simulations.lost(rows),
+            self.warnings,
+            [*self.notes, *self._meaning(tolerance)],
+            [*table, self._row(tolerance, log_evidence)],
+        )
+
+    def _assess(self) -> tuple[np.ndarray, float]:
+        """The window's rows and their effective size, with the adjustment and evidence updated."""
+        rows = self.window.rows()
+        # Limits steer the proposal away from the rest of the tolerance, which the evidence needs.
+        if not self.window.limits:
+            self.evidence = self.window.tolerance, *self.simulations.evidence(rows)
+        self.adjustment = self.window.adjustment(rows) if self.adjusting else None
+        if self.adjustment:
+            return rows, self.adjustment.ess
+        return rows, effective_size(self.simulations.log_weights(rows))
+
+    def _adjustable(self, tolerance: float) -> bool:
+        window = Window(self.simulations, tolerance)
+        return self.adjusting and window.adjustment(window.rows()) is not None
+
+    def _abandon(self) -> None:
+        raise Exhausted(
+            "Too few simulations come close enough to the data for the draws to settle. Use fewer "
+            "or better-scaled summaries, or give ABCSubSim(tolerance=, adjust=False)."
+        )
+
+    def _row(self, tolerance: float, log_mass: float) -> dict[str, float]:
+        return {
+            "tolerance": tolerance,
+            "log_mass": log_mass,
+            "acceptance": self.simulations.acceptance(tolerance),
+            "evaluations": self.simulations.driver.evaluations,
+        }
+
+    def _values(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray | None:
+        """The outputs at the draws. Noisy ones were chosen to match, so they predict nothing."""
+        if self.simulations.problem.stochastic or self.settings.summaries:
+            return None
+        flat = [self.simulations.discrepancy.flat(self.simulations.outputs[row]) for row in rows]
+        return None if any(row is None for row in flat) else np.array(flat)[chosen]
+
+    def _meaning(self, tolerance: float) -> list[str]:
+        first = (
+            f"The final tolerance is {tolerance:.4g}. The evidence is the prior probability of a "
+            "simulation within it, so compare models at one tolerance only."
+        )
+        if self.adjustment:
+            return [first, "The draws are adjusted by regression to a tolerance of zero."]
+        if not self.simulations.problem.stochastic:
+            return [first, "The model has no noise, so the tolerance sets the draws' spread."]
+        if self.adjusting and self.window.describe and tolerance:
+            second = (
+                "No adjustment was made: the simulations do not surround the data, or say nothing "
+                "of the parameters. The model may be unable to reproduce the data."
+            )
+            return [first, second]
+        widened = "The draws are not adjusted, so the tolerance widens them."
+        return [first, widened] if tolerance else [first]
