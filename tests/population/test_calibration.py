@@ -194,6 +194,13 @@ def test_failures_far_from_the_posterior_are_rejected_and_counted(method):
     assert len(result.failures) > 0
 
 
+def test_nan_counts_as_a_failure():
+    result = sample(fitted(lambda p: np.where(p["b"] * X > 3, np.nan, line(p))))
+    check_line(result, 0.09 * np.eye(8))
+    assert len(result.failures) > 0
+    assert (abs(result.failures["b"]) > 3).all()
+
+
 @both
 @pytest.mark.parametrize("limit", [1.2, 1.85])
 def test_failures_in_the_posterior_need_declaring(method, limit):

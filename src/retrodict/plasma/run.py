@@ -12,6 +12,7 @@ from retrodict.errors import InputError, check_count
 from retrodict.plasma.machine import read_machine
 from retrodict.plasma.shot import read_shot
 from retrodict.runtime.folder import RunFolder, atomic, fingerprint
+from retrodict.runtime.pools import machine_cores
 
 if TYPE_CHECKING:
     from retrodict.plasma.cut import Cutter
@@ -44,7 +45,7 @@ def reconstruct(
     progress
         Called with the numbers of finished times and of all times, as blocks are written.
     """
-    workers = _cores() if workers is None else workers
+    workers = machine_cores() if workers is None else workers
     for name, value, least in (("seed", seed, 0), ("ess", ess, 20), ("workers", workers, 1)):
         check_count(name, value, least)
     if ess > MAX_ESS:
@@ -111,7 +112,3 @@ def _fill(
                 progress(done, total)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -41,7 +41,7 @@ class Evaluator:
             self._share = scatter_share(values[again] - other, variances[again])
         shape = len(z), repeats, -1
         reported = None if variances is None else variances.reshape(shape).mean(axis=1)
-        lost = failed.reshape(shape).any(axis=(1, 2))
+        lost = np.asarray(failed.reshape(len(z), repeats).any(axis=1))
         return Scatter(self.problem, z, values.reshape(shape), lost, reported, self._share or 0.0)
 
     def affordable(self, points: int, repeats: int = 1) -> int:
@@ -51,7 +51,11 @@ class Evaluator:
     def _run(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
         # Floats are drawn one by one, so that seeds do not depend on where batches end.
         seeds = (self._seeds.random(len(z)) * 2**52).astype(np.int64)
-        outputs = self.problem.collect(self.driver.evaluate(*self.problem.requests(z, seeds)))
+        requests = self.problem.requests(z, seeds)
+        outputs = self.problem.collect(answers := self.driver.evaluate(*requests))
+        for row, message in outputs.failures.items():
+            if not any(runs[row].failure for runs in answers):
+                self.driver.reject(requests[0].point(row), message)
         return outputs.values, outputs.variances, np.isin(np.arange(len(z)), [*outputs.failures])
 
 

@@ -47,9 +47,8 @@ class Scatter:
 
     def extended(self, more: Self) -> Self:
         names = ["z", "runs", "failed"] + ["reported"] * (self.reported is not None)
-        return replace(
-            more, **{n: np.concatenate([getattr(self, n), getattr(more, n)]) for n in names}
-        )
+        joined: dict = {n: np.concatenate([getattr(self, n), getattr(more, n)]) for n in names}
+        return replace(more, **joined)
 
     @cached_property
     def covariance(self) -> np.ndarray | None:
@@ -73,7 +72,7 @@ class Scatter:
         return covariance - pairs / strength * between
 
     def best_repeats(self) -> int:
-        """The repeats that cost the fewest runs for an effective draw; 1 if that costs little more."""
+        """The repeats that make an effective draw cheapest, or 1 if that costs little more."""
         if self.irregular():
             return 1
         repeats = np.arange(1, _MOST_REPEATS + 1)
@@ -147,7 +146,7 @@ def widened_likelihoods(
     problem: Problem, z: np.ndarray, values: np.ndarray, spread: np.ndarray | None
 ) -> np.ndarray:
     """Log-likelihoods with variances (m,) or a covariance (m, m) added to the noise."""
-    if np.ndim(spread) == 2:
+    if spread is not None and spread.ndim == 2:
         return problem.log_likelihoods(z, values, covariance=spread)
     return problem.log_likelihoods(z, values, spread)
 

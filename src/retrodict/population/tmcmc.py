@@ -53,7 +53,8 @@ class TMCMC:
             return conclude(outcome, problem, evaluate.driver, "TMCMC", job.seed)
 
     def temper(self, evaluate: Evaluator, ess: float, rng: np.random.Generator) -> Outcome:
-        kernel, rule, rows = MixtureKernel(evaluate, rng), Tempering(self.variation), []
+        kernel, rule = MixtureKernel(evaluate, rng), Tempering(self.variation)
+        rows: list[dict[str, float]] = []
         outcome = None
         try:
             for stage in stages(self._prior(evaluate, rng), 0.0, rule, kernel, rng):

@@ -7,7 +7,7 @@ import numpy as np
 
 from retrodict.population.emulation.archive import Archive
 from retrodict.population.emulation.emulator import Emulator
-from retrodict.population.emulation.region import Region, cloud_size
+from retrodict.population.emulation.region import Region, cloud_size, log_volume
 from retrodict.population.mixture import log_normal, matrix_root
 from retrodict.population.points import Points
 from retrodict.population.staged import stages
@@ -16,6 +16,7 @@ from retrodict.population.tempering import MixtureKernel, Tempering
 WINDOW = 3.0  # How much wider than its cloud a region starts each round.
 _SURE = 0.5  # An emulator's error, in log-likelihood, at which its weights will be even.
 _WAIT = 3
+_SHRINKING = np.log(4)
 _LARGEST_CLOUD = 4000
 
 
@@ -62,7 +63,13 @@ def advance(region: Region, archive: Archive, rng: np.random.Generator) -> Regio
         start = evaluate(window.draw(cloud_size(len(region.centre)), rng))
         if np.isfinite(start.score).sum() < 2 * len(region.centre) + 8:
             return replace(region, exponent=0.0, stalls=region.stalls + 1, emulator=emulator)
-        points, exponent = _tempered(start, kernel, emulator, tolerance)
+        # A log-likelihood shows a second peak only to runs spaced like the two peaks.
+        least = (
+            -np.inf
+            if archive.problem.has_residuals
+            else log_volume(region.cloud) - len(axes) * _SHRINKING
+        )
+        points, exponent = _tempered(start, kernel, emulator, tolerance, least)
     if exponent == 1 and emulator.doubt(points.z) <= tolerance:
         points, mixed = _relaxed(points, kernel, axes)
     doubt = exponent * emulator.doubt(points.z)
@@ -84,7 +91,7 @@ def advance(region: Region, archive: Archive, rng: np.random.Generator) -> Regio
 
 
 def _tempered(
-    start: Points, kernel: MixtureKernel, emulator: Emulator, tolerance: float
+    start: Points, kernel: MixtureKernel, emulator: Emulator, tolerance: float, least: float
 ) -> tuple[Points, float]:
     path = stages(start, 0.0, Tempering(1.5), kernel, kernel.rng)
     for count, stage in enumerate(itertools.islice(path, 1, 30 + 2 * start.z.shape[1])):
@@ -92,7 +99,7 @@ def _tempered(
         # A cloud that has run far beyond the emulator's knowledge would not find its way back.
         if doubt < 3 * tolerance or not count:
             reached = stage
-        if doubt > tolerance:
+        if doubt > tolerance or log_volume(stage.points.z) < least:
             break
     return reached.points, reached.level
 
@@ -104,8 +111,8 @@ def _relaxed(points: Points, kernel: MixtureKernel, axes: np.ndarray) -> tuple[P
     """
 
     def extent(points: Points) -> np.ndarray:
-        log_volume = np.linalg.slogdet(np.atleast_2d(np.cov(points.z.T)))[1]
-        return np.array([log_volume, np.mean(points.score + kernel.log_base(points.z))])
+        height = np.mean(points.score + kernel.log_base(points.z))
+        return np.array([2 * log_volume(points.z), height])
 
     memory, dimension = 1.0, points.z.shape[1]
     variances = np.linalg.eigvalsh(np.atleast_2d(np.cov(points.z[:, axes].T)))

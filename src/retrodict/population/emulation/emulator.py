@@ -30,7 +30,7 @@ class Recipe(NamedTuple):
 _CHOICES = {
     "whitening": (0.0, 0.5, 1.0),  # The power of the cloud's scales that distances are divided by.
     "reach": (1, 2, 6),  # Multiplies the fewest runs that are used.
-    "cap": (1e3, 4.0, 1.0),  # Misfits beyond this many medians are compressed.
+    "cap": (1e6, 4.0, 1.0),  # Misfits beyond this many medians are compressed.
     "power": (3, 5),
     "nugget": (1e-11, 1e-5, 1e-3, 0.1, 10.0),
     "ridge": (1e-8, 0.1),
@@ -41,7 +41,11 @@ class _Fit(NamedTuple):
     spline: Spline
     projection: np.ndarray
     rows: np.ndarray
+    scale: float  # A log-likelihood's depth below the best is fitted as log(1 + depth / scale).
     loss: float
+
+    def outputs(self, warped: np.ndarray) -> np.ndarray:
+        return warped if self.scale == np.inf else -self.scale * np.expm1(-warped / self.scale)
 
 
 class Emulator:
@@ -96,7 +100,7 @@ class Emulator:
         return np.linalg.norm((x - self._centre) @ (self._axes / self._scales), axis=1)
 
     def _heed_distant_runs(self) -> None:
-        """Fit also poor runs that it takes for good, and good ones nearby that it takes for poor."""
+        """Also fit poor runs that it takes for good, and good ones nearby that it misses."""
         runs = self._archive.runs
         for _ in range(3):
             others = np.setdiff1d(self._nearest, self._fit.rows)
@@ -119,7 +123,7 @@ class Emulator:
             features = self._fit.spline.features(x[block])
             for row, coefficients in zip(scores, variants, strict=True):
                 with np.errstate(all="ignore"):
-                    values = self._origin + self._unit * (features @ coefficients)
+                    values = self._origin + self._unit * self._fit.outputs(features @ coefficients)
                     row[block] = widened_likelihoods(self._problem, z[block], values, self._spread)
         return np.where(np.isfinite(scores), scores, -np.inf)
 
@@ -161,7 +165,7 @@ class Emulator:
         whitening, reach, cap, power, nugget, ridge = (
             choices[position] for choices, position in zip(_CHOICES.values(), recipe, strict=True)
         )
-        archive, rows = self._archive, np.union1d(self._rows(reach), self._distant)
+        archive, rows = self._archive, np.union1d(self._rows(int(reach)), self._distant)
         assert archive.runs.values is not None
         projection = self._axes / self._scales**whitening
         x = (archive.x[rows] - self._centre) @ projection
@@ -172,10 +176,16 @@ class Emulator:
         ):
             y = np.where(self._unit > 0, (archive.runs.values[rows] - self._origin) / self._unit, 0)
             judged = np.searchsorted(rows, self._best)
-            spline = Spline(x / size, _capped(y, cap, judged), int(power), nugget, ridge)
+            if self._problem.has_residuals:
+                warped, scale = _capped(y, cap, judged), np.inf
+            else:
+                scale = cap * (2 - np.median(y[judged])) + max(y.max(), 0)
+                warped = -scale * np.log1p(-y / scale)
+            spline = Spline(x / size, warped, int(power), nugget, ridge)
             errors = np.linalg.norm(spline.held_out_errors(judged), axis=1)
+            errors *= 1 - y[judged, 0] / scale
             loss = np.log(errors + 0.3 * np.median(errors) + 1e-6).mean()
-        return _Fit(spline, projection / size, rows, float(np.nan_to_num(loss, nan=np.inf)))
+        return _Fit(spline, projection / size, rows, scale, float(np.nan_to_num(loss, nan=np.inf)))
 
 
 def _capped(y: np.ndarray, cap: float, spared: np.ndarray) -> np.ndarray:

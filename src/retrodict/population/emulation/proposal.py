@@ -13,12 +13,19 @@ from scipy import constants
 
 from retrodict.population.emulation.region import Region
 from retrodict.population.mixture import Mixture, log_normal, wider
-from retrodict.population.weights import effective_size, normalised, quantile_index, resample
+from retrodict.population.weights import (
+    effective_size,
+    log_mean,
+    normalised,
+    quantile_index,
+    resample,
+)
 
 _POOL_PER_POINT = 12  # Effective points in the pool for each that may be picked.
 _LARGEST_POOL = 100_000
 _ADAPTATIONS = 7
-_BLIND = 0.07  # The share of picks that ignore the emulator, and so would show what it has missed.
+_LEAST_BLIND = 0.07  # The share of picks that ignore the emulator, and so show what it has missed.
+_SKIRT = 0.06  # The share that follow a flatter posterior.
 
 
 class Proposal(NamedTuple):
@@ -26,13 +33,14 @@ class Proposal(NamedTuple):
 
     The likelihood times exp(`log_factor`) is a point's weight, whose mean is the evidence.
     `emulated` is the emulator's log-likelihood. Points picked twice share an `origin`.
-    `variance` is what the pool adds to the variance of the log evidence.
+    `log_evidence` is the emulators' own, and `variance` what the pool adds to any estimate's.
     """
 
     z: np.ndarray
     log_factor: np.ndarray
     emulated: np.ndarray
     origin: np.ndarray
+    log_evidence: np.ndarray
     variance: np.ndarray
 
 
@@ -58,15 +66,18 @@ def propose(regions: Sequence[Region], count: int, rng: np.random.Generator) -> 
     flat = 1 / wider(len(regions[0].centre))
     pool = _adapted_pool(regions, count, flat, rng)
     size = len(pool.z)
-    caution = float(np.clip(0.3 * max(region.doubt for region in regions), 0.06, 0.5))
-    chances = (1 - _BLIND - caution) * normalised(pool.log_weights())
-    chances += caution * normalised(pool.log_weights(flat)) + _BLIND / size
+    blind = float(np.clip(2 * max(region.doubt for region in regions), _LEAST_BLIND, 0.4))
+    chances = (1 - blind - _SKIRT) * normalised(pool.log_weights())
+    chances += _SKIRT * normalised(pool.log_weights(flat)) + blind / size
     order = _tree_order(regions[0].whitened(pool.z), chances)
     quantiles = (rng.random() + constants.golden * np.arange(count)) % 1
     origin = order[quantile_index(chances[order], quantiles)]
     log_factor = pool.log_ratio[origin] - np.log(size * chances[origin])
     variance = np.array((1 / pool.efficiency - 1) / pool.size)
-    return Proposal(pool.z[origin], log_factor, pool.emulated[origin], origin, variance)
+    log_evidence = np.array(log_mean(np.where(pool.survival > 0.8, pool.log_weights(), -np.inf)))
+    return Proposal(
+        pool.z[origin], log_factor, pool.emulated[origin], origin, log_evidence, variance
+    )
 
 
 def _adapted_pool(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -44,10 +45,6 @@ class Region:
         return matrix_root(np.atleast_2d(np.cov(self.cloud.T)))
 
     @property
-    def log_volume(self) -> float:
-        return float(np.log(np.diag(self.root)).sum())
-
-    @property
     def settled(self) -> bool:
         return bool(self.exponent == 1)
 
@@ -78,8 +75,12 @@ class Region:
         """A rough log of the posterior mass here, raised by `hope` times its uncertainty."""
         dimension, exponent = len(self.centre), max(self.exponent, 1e-300)
         if hope and self.exponent < 1:
-            return self.peak + self.log_volume + hope * (self.doubt + np.sqrt(dimension)) / exponent
-        return self.peak + self.log_volume + dimension / 2 * np.log(exponent)
+            return (
+                self.peak
+                + log_volume(self.cloud)
+                + hope * (self.doubt + np.sqrt(dimension)) / exponent
+            )
+        return self.peak + log_volume(self.cloud) + dimension / 2 * np.log(exponent)
 
     @cached_property
     def _heights(self) -> np.ndarray:
@@ -108,7 +109,7 @@ def stored(regions: Sequence[Region]) -> dict[str, np.ndarray]:
     }
 
 
-def restored(arrays: dict[str, np.ndarray]) -> list[Region]:
+def restored(arrays: dict[str, Any]) -> list[Region]:
     count = sum(name.startswith("region") for name in arrays) // len(_STORED)
     regions = [
         Region(*(arrays[f"region {i} {name}"][()] for name in _STORED)) for i in range(count)
@@ -118,3 +119,7 @@ def restored(arrays: dict[str, np.ndarray]) -> list[Region]:
 
 def cloud_size(dimension: int) -> int:
     return 200 + 40 * dimension
+
+
+def log_volume(cloud: np.ndarray) -> float:
+    return float(np.log(matrix_root(np.atleast_2d(np.cov(cloud.T))).diagonal()).sum())

@@ -44,6 +44,13 @@ class Sample:
     def efficiency(self) -> float:
         return effective_size(self.log_weights) / len(self)
 
+    @property
+    def emulator_error(self) -> float:
+        """The mean error of the emulated log-likelihood over the posterior."""
+        counted = np.isfinite(self.log_weights)
+        errors = abs(self.points.score - self.proposal.emulated[: len(self)])[counted]
+        return float(normalised(self.log_weights[counted]) @ np.minimum(errors, 10))
+
     @cached_property
     def variance(self) -> float:
         """That of its log evidence."""
