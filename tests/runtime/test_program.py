@@ -10,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import retrodict as rd
+from retrodict.runtime.driver import Driver, Request
+from retrodict.runtime.job import Job
 from retrodict.runtime.model import ModelFailure
 from retrodict.runtime.outage import Outage
 
@@ -246,3 +248,23 @@ def test_a_broken_disk_or_script_is_not_blamed_on_the_parameters(tmp_path):
         rd.Program(["echo", "1"], scratch="go/below")({})
     with pytest.raises(rd.InputError, match="line endings"):
         rd.Program(["./go"], files=["go"])({})
+
+
+def test_a_run_that_stops_early_fails_alone():
+    model = shell("echo 0 0; case $1 in -1.*) ;; *) echo 0;; esac", "{{ k }}")
+    noise = rd.Noise(constant=1)
+    problem = rd.Problem({"k": rd.normal(0, 1)}, model=model, data=[0, 0, 0], noise=noise)
+    result = rd.sample(problem, method=rd.TMCMC(population=32), ess=1, workers=1)
+    assert not ((result.posterior["k"] > -2) & (result.posterior["k"] < -1)).any()
+    assert not result.converged
+
+
+def test_a_longer_time_out_tries_the_stopped_runs_again():
+    def failures(timeout):
+        model = shell('case $1 in 1) sleep 1.5;; esac; echo "$1"', "{{ k }}", timeout=timeout)
+        job = Job(caller="test", out="run", workers=1)
+        with Driver(model, job, kind="test", identity="", settings={}) as driver:
+            driver.evaluate(Request({"k": np.arange(3.0)}))
+            return len(driver.failures)
+
+    assert [failures(1), failures(60)] == [1, 0]

@@ -27,7 +27,7 @@ def identity(problem: "Problem") -> str:
         plain(problem.observations.arguments),
         [(trial.name, trial.conditions) for trial in problem.trials],
         sorted(problem.withheld),
-        identify(problem.discrepancy),
+        identify(measure).code if callable(measure := problem.discrepancy) else measure,
     )
 
 

@@ -61,6 +61,7 @@ class Trial:
         self.names = {key: key for key in common} | {key: f"{name}.{key}" for key in own}
         self.prior = {self.names[key]: prior for key, prior in own.items()}
         self.groups = {group: self.label(group) for group in grouped(self.data)}
+        self.has_fitted = False  # Whether its model has ever given the data's shape.
         refuse_repeats(f"experiments[{name!r}]", [*common, *own, *self.conditions])
 
     def label(self, group: str | None) -> str | None:

@@ -71,6 +71,7 @@ def scalar(value: Any, place: str = "log_likelihood") -> Array:
 
 def read(runs: list[Run], trial: Trial, data: Data) -> Outputs:
     """One trial's runs, checked against its `data`, which is None for a log-likelihood."""
+    runs = runs if data is None else _fail_misfits(runs, trial, data)
     failures = {row: run.failure for row, run in enumerate(runs) if run.failure is not None}
     values = _stack([run.value for run in runs], trial, data)
     variances = None
@@ -103,6 +104,23 @@ def join(parts: list[Outputs]) -> Outputs:
         )
         variances[list(failures)] = np.nan
     return Outputs(values, variances, failures)
+
+
+def _fail_misfits(runs: list[Run], trial: Trial, data: Data) -> list[Run]:
+    """A solver may stop early and still end well. Only if no run fits is the set-up wrong."""
+    expected, checked = _shapes(data), list(runs)
+    misfits = [k for k, r in enumerate(runs) if not r.failure and _shapes(r.value) != expected]
+    trial.has_fitted |= len(misfits) < sum(not run.failure for run in runs)
+    for row in misfits if trial.has_fitted else ():
+        cause = f"returned shape {_shapes(runs[row].value)}, and the data have {expected}"
+        checked[row] = Run(None, None, f"The model {cause}{trial.place}.", runs[row].seconds)
+    return checked
+
+
+def _shapes(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: np.shape(part) for name, part in value.items()}
+    return np.shape(value)
 
 
 def _stack(outputs: list[Any], trial: Trial, data: Data) -> np.ndarray:

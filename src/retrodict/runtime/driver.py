@@ -138,6 +138,11 @@ class Driver:
         self._reporter.tell()
         return [sheet.runs for sheet in sheets]
 
+    def reject(self, point: dict[str, Any], message: str) -> None:
+        """Count as failed a run whose output the caller cannot use."""
+        self.failures.append((point, message))
+        self._tally = self.evaluations, len(self.failures), []
+
     def remember(
         self, name: str, compute: Callable[[], dict[str, np.ndarray]]
     ) -> dict[str, np.ndarray]:
@@ -170,6 +175,9 @@ class Driver:
             if model.state not in journal.facts("state"):
                 self._check_same(journal, f"{self.path}:", "Choose another folder")
                 journal.forget_failures()
+            if (timeout := repr(declared(self._model, "timeout"))) not in journal.facts("timeout"):
+                journal.forget_failures()  # Some may only have needed longer.
+            journal.note("timeout", timeout)
             journal.note("code", model.code)
             journal.note("state", model.state)
 

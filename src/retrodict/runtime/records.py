@@ -14,7 +14,7 @@ from retrodict.runtime.folder import fingerprint
 
 PLACE = struct.Struct(">HH")  # A key ends with its run's place in its call, and the call's size.
 
-_MANTISSA_BITS = 40
+_MANTISSA_BITS = 44
 
 
 class Records:
