@@ -1,4 +1,4 @@
-"""Two inverse problems with simulated data: a deconvolution, and a coefficient of a PDE."""
+"""Inverse problems with simulated data: a deconvolution, and a PDE's coefficient in two sizes."""
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,7 @@ def deconvolution(size: int = 1000) -> rd.Problem:
     )
 
 
-def diffusivity() -> rd.Problem:
+def rod() -> rd.Problem:
     """The coefficient k(x) of uₜ = (k·uₓ)ₓ in an insulated rod of 32 cells, by 200 explicit steps.
 
     Every second cell is read at ten times, with noise of 0.5% of the first amplitude. The logit
@@ -59,4 +59,37 @@ def diffusivity() -> rd.Problem:
     )
 
 
-BUILDERS = {"deconvolution": deconvolution, "diffusivity": diffusivity}
+def plate(side: int = 16) -> rd.Problem:
+    """The same in a periodic square, with an unknown for each cell, by 100 steps.
+
+    A quarter of the cells are read at five times. The logit of k is a Matérn field of smoothness 1.
+    """
+    x, y = 2 * np.pi * np.mgrid[:side, :side] / side
+    wave = 2 * np.pi * np.hypot(*np.meshgrid(*[np.fft.fftfreq(side, 1 / side)] * 2))
+    roughness = 1 / (1 + (0.1 * wave) ** 2)
+    roughness /= np.sqrt(np.mean(roughness**2))
+    start = np.cos(x) + np.sin(y) + 0.5 * np.cos(3 * x + 2 * y)
+
+    def field(z):
+        return jnp.fft.ifft2(jnp.fft.fft2(z.reshape(side, side)) * roughness).real
+
+    def temperatures(p):
+        k = 0.25 * jax.nn.sigmoid(p["logit_k"])
+        faces = [(k + jnp.roll(k, -1, axis)) / 2 for axis in (0, 1)]
+
+        def step(u, _):
+            flows = [face * (jnp.roll(u, -1, axis) - u) for axis, face in enumerate(faces)]
+            return (u + sum(flow - jnp.roll(flow, 1, axis) for axis, flow in enumerate(flows)),) * 2
+
+        return jax.lax.scan(step, start, length=100)[1][19::20, ::2, ::2]
+
+    clean = np.asarray(temperatures({"logit_k": np.sin(x) * np.cos(y) + 0.5 * np.cos(2 * x)}))
+    return rd.Problem(
+        {"logit_k": rd.transformed(field, side**2)},
+        model=rd.differentiable(temperatures),
+        data=clean + 0.005 * np.random.default_rng(0).standard_normal(clean.shape),
+        noise=rd.Noise(constant=0.005),
+    )
+
+
+BUILDERS = {"rod": rod, "plate": plate, "deconvolution": deconvolution}

@@ -32,6 +32,7 @@ class Posterior:
             if draws.ndim == 2:
                 scalars[name] = draws
             else:
+                draws = draws.reshape(*draws.shape[:2], -1)
                 scalars |= {f"{name}[{i + 1}]": draws[..., i] for i in range(draws.shape[2])}
         return scalars
 

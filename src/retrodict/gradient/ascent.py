@@ -59,9 +59,9 @@ def _direction(memory: deque, slope: np.ndarray, size: np.ndarray) -> np.ndarray
     """The two-loop recursion (Nocedal, 1980)."""
     direction, weights = slope.copy(), []
     for scaled, _, change in reversed(memory):
-        weights.append(np.vecdot(scaled, direction, keepdims=True))
+        weights.append(np.vecdot(scaled, direction)[:, None])
         direction -= weights[-1] * change
     direction *= size[:, None]
     for (scaled, step, change), weight in zip(memory, reversed(weights), strict=True):
-        direction += weight * step - np.vecdot(change, direction, keepdims=True) * scaled
+        direction += weight * step - np.vecdot(change, direction)[:, None] * scaled
     return direction

@@ -52,12 +52,16 @@ class Draws(NamedTuple):
     def join(cls, parts: list["Draws"]) -> "Draws":
         return cls(*(np.concatenate(field, axis=1) for field in zip(*parts, strict=True)))
 
-    def at(self, index: object) -> "Draws":
+    def at(self, index: np.ndarray | tuple) -> "Draws":
         return Draws(*(field[index] for field in self))
 
 
 class Ensemble:
     """Chains in one mode's metric, or if there are several modes, on a ladder of temperatures."""
+
+    frames: list[Gaussian]
+    log_masses: np.ndarray
+    pace: Pace
 
     def __init__(
         self, density: Density, kernel: Kernel, fits: list[Fit], rng: np.random.Generator

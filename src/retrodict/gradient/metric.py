@@ -5,6 +5,7 @@ steps for each draw grow in proportion. A perfect metric has κ = dimension^¼.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -78,7 +79,7 @@ def improve(frame: Gaussian, sample: Sample, form: str) -> tuple[Gaussian, float
     fitting, judging = map(Sample, *(np.array_split(part, 2) for part in sample))
     kappa, chosen = predicted_kappa(frame, judging), None
     rank = dimension if form == "dense" else _RANK
-    fits = [_diagonal] if form in ("auto", "diagonal", "low-rank") else []
+    fits: list[Callable[[Sample], Gaussian]] = [] if form == "dense" else [_diagonal]
     if form != "diagonal":
         fits += [lambda s: _corrected(frame, s, rank), lambda s: _corrected(_diagonal(s), s, rank)]
     for fit in fits if np.ptp(fitting.position, axis=0).all() else ():

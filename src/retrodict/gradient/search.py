@@ -16,8 +16,9 @@ NEGLIGIBLE = 8.0
 """A peak this far below the heaviest, in log mass, does not matter."""
 _PERSISTENCE = 32  # The most starts, as a multiple of the least.
 _UNSEEN = 0.01
-_CONVINCING = 12  # Visits to the heaviest peak that end the search, however many others there are.
+_CONVINCING = 12  # Visits to a peak that matters which end the search, whatever else it finds.
 _PEAKS = 32
+_DEAR = 100  # The dimension from which a curvature costs more than a round of climbing.
 _IRREGULAR = 3  # After so many ends that are no true peaks, more climbing tells little.
 _SPREADS = (1.0, 0.3, 1.0, 1.5)
 _WIDENINGS = (3.0, 6.0, 12.0, 24.0)
@@ -38,6 +39,11 @@ class Peak:
     @property
     def log_mass(self) -> float:
         return self.log_density + self.frame.log_volume
+
+    def holds(self, z: np.ndarray, value: np.ndarray | float) -> np.ndarray:
+        """Whether points lie within one sd of it. Only a regular peak's curvature can tell."""
+        level = np.abs(value + 1 - self.log_density) < 1.1
+        return self.regular & level & ((self.frame.whiten(z) ** 2).sum(axis=-1) < 1)
 
 
 class Search:
@@ -65,8 +71,10 @@ class Search:
                 self.climb(self.peaks[0].frame.position(self._scattered(starts, _WIDENINGS)))
             self.climb(self._in_line(self.peaks[0]))
             enough = self._exhausted or self._irregular > 0
-            self._settled = enough or self.peaks[0].visits > 1
-            if enough or self.peaks[0].visits >= _CONVINCING or self.density.spent:
+            floor = self.peaks[0].log_mass - NEGLIGIBLE
+            visits = max(peak.visits for peak in self.peaks if peak.log_mass >= floor)
+            self._settled = enough or visits > 1
+            if enough or visits >= _CONVINCING or self.density.spent:
                 return
         if not self.peaks:
             raise InputError(
@@ -76,7 +84,7 @@ class Search:
             )
 
     def warnings(self) -> list[str]:
-        """One, if starts were still finding new peaks, and had found the best only once."""
+        """One, if starts were still finding new peaks, and had found those that matter only once."""
         if self._settled:
             return []
         return [
@@ -93,24 +101,33 @@ class Search:
         rounds, limit, irregular = 0, np.clip(1000 // dimension, 10, 60), self._irregular
         while len(gains) and self._irregular < irregular + _IRREGULAR:
             lead = climbers["value"].argmax()
-            frame = self.curvature.at(climbers["position"][lead], scale)
-            promised = float((frame.pull(climbers["gradient"][lead]) ** 2).sum() / 2)
+            others = np.arange(len(gains)) != lead
+            spent = self.density.spent and gains[lead] < np.inf
             # A posterior's log density scatters by more than a crawl along a ridge would add.
             least = self._tolerance * (1 if rounds < 4 else 4 * dimension)
-            others, spent = (
-                np.arange(len(gains)) != lead,
-                self.density.spent and gains[lead] < np.inf,
-            )
-            if promised < self._tolerance or gains[lead] < least or rounds == limit or spent:
+            stalled = gains[lead] < least or rounds == limit or spent
+            frame, promised = self._guide(_rows(climbers, lead), scale, stalled or gains[lead] < 1)
+            if stalled or promised < self._tolerance:
                 self._add(Peak(frame, climbers["value"][lead], promised < 0.1 and frame.resolved))
-                going, rounds = others & (not spent), 0
+                going = others & (not spent)
             else:
                 before, climbers = climbers["value"], self._advance(frame, climbers)
                 # A low gain means little for those that climbed under another's curvature.
                 gains = np.maximum(climbers["value"] - before, self._tolerance * others)
-                going, rounds, scale = np.ones_like(others), rounds + 1, frame.scale
+                going, scale = np.ones_like(others), frame.scale
             going[going] = ~self._ended(_rows(climbers, going), gains[going])
+            rounds = rounds + 1 if going[lead] else 0
             climbers, gains = _rows(climbers, going), gains[going]
+
+    def _guide(self, lead: Arrays, scale: np.ndarray, slowed: bool) -> tuple[Gaussian, float]:
+        """The curvature to climb under, and what Newton's step would gain for the leader.
+
+        Where a fresh one is dear, the best peak's serves until the leader slows.
+        """
+        if len(scale) > _DEAR and self.peaks and self.peaks[0].regular and not slowed:
+            return self.peaks[0].frame, math.inf
+        frame = self.curvature.at(lead["position"], scale)
+        return frame, float((frame.pull(lead["gradient"]) ** 2).sum() / 2)
 
     @property
     def _exhausted(self) -> bool:
@@ -156,25 +173,30 @@ class Search:
         )
 
     def _add(self, peak: Peak) -> None:
+        z, value = peak.frame.mean, peak.log_density
+        for known in self.peaks:
+            if known.holds(z, value) or (not peak.regular and self._on_slope(z, value, known)):
+                self._visit(known, 1)
+                return
         self._heights.append(peak.log_density)
         self._irregular += not peak.regular
         self.peaks.append(peak)
         self.peaks.sort(key=lambda peak: (not peak.regular, -peak.log_mass))
         del self.peaks[_PEAKS:]
 
+    def _visit(self, peak: Peak, count: int) -> None:
+        peak.visits += count
+        self._heights += [peak.log_density] * count
+
     def _ended(self, climbers: Arrays, gains: np.ndarray) -> np.ndarray:
         """Which climbers have reached a known peak, or cannot reach one that matters."""
         z, value = climbers["position"], climbers["value"]
         ended = np.zeros(len(z), dtype=bool)
         for peak in self.peaks if len(z) else ():
-            if peak.regular:
-                level = np.abs(value + 1 - peak.log_density) < 1.1
-                near = ~ended & level & ((peak.frame.whiten(z) ** 2).sum(axis=1) < 1)
-            else:  # Its curvature means nothing.
-                near = ~ended & (gains < 0.1 * z.shape[1])
+            near = ~ended & (peak.holds(z, value) if peak.regular else gains < 0.1 * z.shape[1])
+            if not peak.regular:
                 near[near] = [self._on_slope(z[i], value[i], peak) for i in np.flatnonzero(near)]
-            peak.visits += int(near.sum())
-            self._heights += [peak.log_density] * int(near.sum())
+            self._visit(peak, int(near.sum()))
             ended |= near
         if self.peaks and self.peaks[0].regular:
             # No peak is much wider than the prior.
@@ -191,5 +213,5 @@ class Search:
         return bool((self.density(z + shares * (peak.frame.mean - z))[0] > value - 0.1).all())
 
 
-def _rows(arrays: Arrays, chosen: np.ndarray) -> Arrays:
+def _rows(arrays: Arrays, chosen: np.ndarray | np.integer) -> Arrays:
     return {name: values[chosen] for name, values in arrays.items()}

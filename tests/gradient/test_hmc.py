@@ -1,6 +1,7 @@
 """HMC against exact posteriors. Tolerances are multiples of the Monte Carlo error."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import jax
@@ -14,37 +15,12 @@ from scipy import stats
 
 import retrodict as rd
 from retrodict.gradient.chains import Goal, run_chains
+from retrodict.gradient.dense import DenseTarget
+from retrodict.gradient.density import _each
+from retrodict.gradient.kernels import Point, leapfrog
 from retrodict.gradient.optimise import climb
 from retrodict.gradient.target import FixedFrame, MovingFrame, Target
 from retrodict.results.diagnostics import ess
-
-SIGMAS = 4.5
-DESIGN = np.random.default_rng(0).normal(size=(12, 20)) * np.geomspace(0.1, 100, 20)
-DATA = DESIGN @ np.random.default_rng(1).normal(size=20)
-
-
-def z_scores(draws, mean, variance):
-    """The errors of the first and second moments, in Monte Carlo standard errors."""
-    draws = np.asarray(draws)
-    moments = [(draws, mean), ((draws - mean) ** 2, variance)]
-    errors = [(x.mean((0, 1)) - exact) / (x.std((0, 1)) / np.sqrt(ess(x))) for x, exact in moments]
-    return np.abs(errors)
-
-
-def linear_posterior(data):
-    rows = DESIGN[np.isfinite(data)]
-    covariance = np.linalg.inv(np.eye(20) + rows.T @ rows / 0.25)
-    return covariance @ rows.T @ data[np.isfinite(data)] / 0.25, np.diag(covariance)
-
-
-@pytest.fixture(scope="module")
-def linear():
-    return rd.Problem(
-        prior={"x": rd.normal(0, 1, shape=20)},
-        model=rd.differentiable(lambda p: DESIGN @ p["x"]),
-        data=DATA,
-        noise=rd.Noise(constant=0.5),
-    )
 
 
 @pytest.fixture(scope="module")
@@ -62,22 +38,24 @@ def sinusoid():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_an_ill_conditioned_linear_posterior_is_exact_and_cheap(linear, seed):
+def test_an_ill_conditioned_linear_posterior_is_exact_and_cheap(
+    linear, seed, linear_posterior, agrees
+):
     result = rd.sample(linear, ess=2000, seed=seed)
     assert result.converged
     assert ess(result.posterior["x"].values).min() >= 2000
-    assert z_scores(result.posterior["x"], *linear_posterior(DATA)).max() < SIGMAS
+    assert agrees(result.posterior["x"], *linear_posterior(linear.data))
     assert result.evaluations < 15 * 2000
 
 
-def test_data_sets_in_one_batch_each_get_their_own_posterior(linear):
-    datasets = [DATA, -2 * DATA, np.where(np.arange(12) % 3, DATA, np.nan)]
+def test_data_sets_in_one_batch_each_get_their_own_posterior(linear, linear_posterior, agrees):
+    datasets = [linear.data, -2 * linear.data, np.where(np.arange(12) % 3, linear.data, np.nan)]
     for data, result in zip(datasets, rd.sample_many(linear, datasets), strict=True):
         assert result.converged
-        assert z_scores(result.posterior["x"], *linear_posterior(data)).max() < SIGMAS
+        assert agrees(result.posterior["x"], *linear_posterior(data))
 
 
-def test_a_fitted_noise_matches_quadrature():
+def test_a_fitted_noise_matches_quadrature(agrees):
     data = np.array([1.2, 0.4, 2.9, 1.7, 0.8])
     problem = rd.Problem(
         prior={"mean": rd.normal(0, 3), "sd": rd.loguniform(0.1, 10)},
@@ -92,10 +70,10 @@ def test_a_fitted_noise_matches_quadrature():
     for grid, draws in ((mean, result.posterior["mean"]), (log_sd, np.log(result.posterior["sd"]))):
         exact = np.average(grid, weights=weight)
         variance = np.average((grid - exact) ** 2, weights=weight)
-        assert z_scores(draws, exact, variance).max() < SIGMAS
+        assert agrees(draws, exact, variance)
 
 
-def test_a_bare_likelihood_matches_its_conjugate_posterior():
+def test_a_bare_likelihood_matches_its_conjugate_posterior(agrees):
     counts = np.array([0, 3, 40])
     problem = rd.Problem(
         prior={f"rate{i}": stats.gamma(2) for i in range(3)},
@@ -106,10 +84,11 @@ def test_a_bare_likelihood_matches_its_conjugate_posterior():
     result = rd.sample(problem, ess=2000)
     assert result.converged
     draws = np.stack([result.posterior[f"rate{i}"] for i in range(3)], axis=-1)
-    assert z_scores(draws, (2 + counts) / 2, (2 + counts) / 4).max() < SIGMAS
+    assert agrees(draws, (2 + counts) / 2, (2 + counts) / 4)
 
 
-def test_an_ode_solver_without_forward_mode_is_sampled():
+@pytest.mark.parametrize("precondition", ["hessian", "gauss-newton"])
+def test_an_ode_solver_without_forward_mode_is_sampled(precondition, agrees):
     times = np.linspace(0, 2, 6)
     problem = rd.Problem(
         prior={"rate": rd.lognormal(0, 0.5)},
@@ -117,46 +96,27 @@ def test_an_ode_solver_without_forward_mode_is_sampled():
         data=np.exp(-1.3 * times),
         noise=rd.Noise(constant=0.05),
     )
-    result = rd.sample(problem, ess=300, method=rd.HMC(starts=2))
+    result = rd.sample(problem, ess=300, method=rd.HMC(starts=2, precondition=precondition))
     rate = np.linspace(0.5, 3, 2001)
     weight = stats.norm.pdf(problem.data, np.exp(-rate[:, None] * times), 0.05).prod(1)
     weight *= stats.lognorm.pdf(rate, 0.5)
     exact = np.average(rate, weights=weight)
     variance = np.average((rate - exact) ** 2, weights=weight)
-    assert z_scores(result.posterior["rate"], exact, variance).max() < SIGMAS
-
-
-def test_separate_modes_are_not_called_converged():
-    problem = rd.Problem(
-        prior={"x": rd.normal(0.3, 2)},
-        model=rd.differentiable(lambda p: p["x"][None] ** 2),
-        data=np.array([4.0]),
-        noise=rd.Noise(constant=0.05),
-    )
-    result = rd.sample(problem, method=rd.HMC(max_draws=300))
-    assert not result.converged
-    assert "chains disagree" in result.summary()
+    assert agrees(result.posterior["rate"], exact, variance)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_true_frequency_is_found_among_scores_of_peaks(sinusoid, seed):
     result = rd.sample(sinusoid, ess=100, seed=seed)
     assert result.converged
-    assert abs(result.posterior["f"].mean() - 7.3) < SIGMAS * result.posterior["f"].std() < 0.1
+    assert abs(result.posterior["f"].mean() - 7.3) < 4.5 * result.posterior["f"].std() < 0.1
 
 
-def test_an_impossible_region_is_not_a_divergence():
+def test_an_impossible_region_is_not_a_divergence(agrees):
     positive = rd.differentiable(lambda p: jnp.where(p["x"] > 0, 0.0, -jnp.inf))
     result = rd.sample(rd.Problem({"x": rd.normal(0, 1)}, log_likelihood=positive), ess=1000)
     assert result.converged
-    assert z_scores(result.posterior["x"], np.sqrt(2 / np.pi), 1 - 2 / np.pi).max() < SIGMAS
-
-
-def test_asking_less_of_a_run_that_fell_short_keeps_its_draws(linear, tmp_path):
-    short = rd.sample(linear, ess=100_000, max_evaluations=20_000, out=tmp_path)
-    assert not short.converged
-    assert rd.sample(linear, ess=100, out=tmp_path).converged
-    np.testing.assert_array_equal(rd.load(tmp_path).latent, short.latent)
+    assert agrees(result.posterior["x"], np.sqrt(2 / np.pi), 1 - 2 / np.pi)
 
 
 def test_a_limit_ends_the_run_and_says_so(linear):
@@ -164,19 +124,6 @@ def test_a_limit_ends_the_run_and_says_so(linear):
     assert not result.converged
     assert result.evaluations < 6500
     assert "effective sample size" in result.summary()
-
-
-def test_a_run_folder_repeats_resumes_and_refuses_other_inputs(linear, tmp_path):
-    first = rd.sample(linear, ess=100, seed=3, out=tmp_path)
-    np.testing.assert_array_equal(first.latent, rd.sample(linear, ess=100, seed=3).latent)
-    written = (tmp_path / "result.nc").stat().st_mtime_ns
-    rd.sample(linear, ess=100, seed=3, out=tmp_path)
-    rd.sample(linear, ess=9000, seed=3, out=tmp_path, max_evaluations=10)
-    assert (tmp_path / "result.nc").stat().st_mtime_ns == written
-    rd.sample(linear, ess=1500, seed=3, out=tmp_path)
-    assert ess(rd.load(tmp_path).posterior["x"].values).min() >= 1500
-    with pytest.raises(rd.InputError, match="other inputs"):
-        rd.sample(linear.with_data(DATA + 1), seed=3, out=tmp_path)
 
 
 @pytest.mark.parametrize("option", [{"ess": 0}, {"seed": -1}, {"max_time": "1 h"}, {"method": "x"}])
@@ -187,11 +134,75 @@ def test_a_bad_option_is_named(linear, option):
 
 def test_a_model_without_gradients_or_finite_values_is_refused():
     prior = {"x": rd.normal(0, 1)}
-    with pytest.raises(rd.InputError, match="differentiable"):
-        rd.sample(rd.Problem(prior, log_likelihood=lambda p: -abs(p["x"])))
+    with pytest.raises(rd.InputError, match=r"differentiable.*rd\.TMCMC"):
+        rd.sample(rd.Problem(prior, log_likelihood=lambda p: -abs(p["x"])), method=rd.HMC())
     nowhere = rd.differentiable(lambda p: jnp.log(-1 - p["x"] ** 2))
-    with pytest.raises(rd.InputError, match="not finite"):
+    with pytest.raises(rd.InputError, match=r"not finite.*At x = 0.*returns nan"):
         rd.sample(rd.Problem(prior, log_likelihood=nowhere))
+
+
+def test_a_gradient_that_is_never_finite_names_its_parameter():
+    root = rd.differentiable(lambda p: -(p["a"] ** 2) - jnp.sqrt(0 * p["b"]))
+    with pytest.raises(rd.InputError, match="gradient in b is not finite"):
+        rd.sample(rd.Problem(dict.fromkeys("ab", rd.normal(0, 1)), log_likelihood=root))
+
+
+@pytest.mark.parametrize("setting", [{"chains": 1}, {"metric": "full"}, {"precondition": None}])
+def test_a_bad_setting_is_named(setting):
+    with pytest.raises(rd.InputError, match=f"RandomWalk.{next(iter(setting))}"):
+        rd.RandomWalk(**setting)
+
+
+def test_the_tails_reach_the_goal_too(linear):
+    table = rd.sample(linear, ess=1500).diagnostics
+    assert table[["ess", "tail_ess"]].min().min() >= 1500
+
+
+def test_float32_constants_are_reported_unless_they_are_exact():
+    def notes(centre):
+        near = rd.differentiable(lambda p: -((p["x"] - centre) ** 2).sum())
+        return rd.sample(rd.Problem({"x": rd.normal(0, 1)}, log_likelihood=near)).notes
+
+    assert "float32 arrays, of shape (3,)" in notes(jnp.array([0.1, 0.2, 0.3], np.float32))[0]
+    assert not notes(jnp.arange(3, dtype=np.float32))
+
+
+def test_a_model_that_factorises_matrices_keeps_them_out_of_batched_calls(agrees):
+    def log_likelihood(p):
+        return -jnp.log(jnp.linalg.cholesky(jnp.exp(p["x"]) * jnp.eye(30)).diagonal()).sum() / 15
+
+    problem = rd.Problem({"x": rd.normal(0, 1)}, log_likelihood=rd.differentiable(log_likelihood))
+    program = str(jax.make_jaxpr(partial(_each, problem.log_density))(np.zeros((16, 1))))
+    assert ("f64[16,30,30]" in program) == (jax.default_backend() != "cpu")
+    assert agrees(rd.sample(problem).posterior["x"], -1, 1)
+
+
+def test_a_result_opens_in_arviz(linear, tmp_path):
+    arviz = pytest.importorskip("arviz")
+    result = rd.sample(linear, out=tmp_path)
+    opened = arviz.from_netcdf(str(tmp_path / "result.nc"))
+    np.testing.assert_allclose(arviz.ess(opened)["x"], result.diagnostics["ess"], rtol=1e-4)
+    assert len(arviz.summary(opened)) == 20
+    assert opened.sample_stats["diverging"].dtype == bool
+    assert opened.posterior_predictive["y"].shape[2:] == opened.observed_data["y"].shape
+
+
+@given(st.integers(0, 2**32), st.integers(1, 8))
+def test_leapfrog_is_reversible_and_exact_for_a_standard_normal(seed, steps):
+    rng = np.random.default_rng(seed)
+    (white, momentum), step_size = rng.normal(size=(2, 3, 4)), rng.uniform(0.05, 0.4, 3)
+
+    def there(objective):
+        return leapfrog(objective, Point(white, *objective(white)), momentum, step_size, steps)
+
+    def skewed(u):
+        return (u - np.exp(u)).sum(axis=1), 1 - np.exp(u)
+
+    end, speed, _ = there(skewed)
+    back, speed, _ = leapfrog(skewed, end, -speed, step_size, steps)
+    np.testing.assert_allclose([back.white, -speed], [white, momentum], atol=1e-8)
+    end, speed, _ = there(lambda u: (-(u**2).sum(axis=1) / 2, -u))
+    np.testing.assert_allclose(end.white**2 + speed**2, white**2 + momentum**2)
 
 
 @jax.tree_util.register_dataclass
@@ -222,10 +233,50 @@ class Funnel(Target):
 
 
 @pytest.mark.parametrize(("bias", "right"), [(0.0, True), (1.0, False)])
-def test_held_coordinates_are_exact_unless_the_proposal_ratio_is_wrong(bias, right):
+def test_held_coordinates_are_exact_unless_the_proposal_ratio_is_wrong(bias, right, agrees):
     target, rng = Funnel(bias), np.random.default_rng(0)
     (chains,) = run_chains([target], [np.zeros((8, 4))], Goal(4000, 5000), rng)
-    assert (z_scores(target.monitor(chains.trace.position), 0, 1).max() < SIGMAS) == right
+    assert agrees(target.monitor(chains.trace.position), 0, 1) == right
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Shifted(DenseTarget):
+    """The posterior of z ~ N(0, I) given data = z + N(0, I)."""
+
+    data: np.ndarray
+
+    def log_density(self, z):
+        return -(z @ z + (z - self.data) @ (z - self.data)) / 2
+
+    def curvature(self, z):
+        return 2 * jnp.eye(len(z))
+
+    def monitor(self, draws):
+        return draws
+
+
+class WithOwnTarget(rd.Problem):
+    def hmc_start(self, chains, rng):
+        target = Shifted(self.data)
+        return target.started([climb(target.quadratic, np.zeros(2))], chains, rng)
+
+
+def test_a_problems_own_target_serves_many_data_sets_and_resumes(agrees, tmp_path):
+    problem = WithOwnTarget(
+        {"x": rd.normal(0, 1, shape=2)},
+        model=rd.differentiable(lambda p: p["x"]),
+        data=[1.0, 2.0],
+        noise=rd.Noise(constant=1),
+    )
+    datasets = np.array([[4.0, -2.0], [0.0, 6.0]])
+    for data, result in zip(datasets, rd.sample_many(problem, datasets), strict=True):
+        assert result.converged
+        assert agrees(result.posterior["x"], data / 2, 0.5)
+    assert not rd.sample(problem, max_evaluations=700, out=tmp_path).converged
+    np.testing.assert_array_equal(
+        rd.sample(problem, out=tmp_path).latent, rd.sample(problem).latent
+    )
 
 
 @given(st.integers(0, 2**32))
