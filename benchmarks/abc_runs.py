@@ -16,7 +16,7 @@ from problems.likelihood_free import box, moving_average, normal, triangle
 import retrodict as rd
 
 SEEDS, PEER_SEEDS = range(20), range(3)
-GENERATIONS = 14
+PEER_LIMIT = 20_000
 
 
 def euclidean(simulated, data):
@@ -33,9 +33,9 @@ def peer(case, seed, bounds, possible=lambda a, b: True):
     rng, runs = np.random.default_rng(seed), []
 
     def model(p):
-        if not possible(p["a"], p["b"]):  # Outside the prior, at no cost.
+        runs.append(possible(p["a"], p["b"]))
+        if not runs[-1]:  # Outside the prior, at no cost.
             return {"s": np.full(2, 1e6)}
-        runs.append(1)
         return {"s": case.summaries(case.simulate(np.array([p["a"]]), np.array([p["b"]]), rng))[0]}
 
     parts = [pyabc.RV("uniform", low, high - low) for low, high in bounds]
@@ -44,12 +44,15 @@ def peer(case, seed, bounds, possible=lambda a, b: True):
     smc = pyabc.ABCSMC(model, prior, population_size=500, sampler=sampler)
     with tempfile.TemporaryDirectory() as folder:
         smc.new(f"sqlite:///{folder}/abc.db", {"s": case.summaries(case.data)})
-        for _ in range(GENERATIONS):
-            frame, weights = smc.run(max_nr_populations=1).get_distribution()
+        history = smc.run(max_total_nr_simulations=PEER_LIMIT)
+        # The first row is the calibration, before generation 0.
+        spent = history.get_all_populations()["samples"].cumsum().to_numpy()[1:]
+        for generation in range(len(spent)):
+            frame, weights = history.get_distribution(t=generation)
             errors = np.abs(case.errors(frame[["a", "b"]].to_numpy(), weights)).max(axis=1)
             if errors.max() < 0.2:
                 break
-    return len(runs), errors
+    return sum(runs[: spent[generation]]), errors
 
 
 def row(name, method, answers):

@@ -17,10 +17,8 @@ from retrodict.population.weights import effective_size
 
 LENGTH = 5  # The states in a chain, so that each level keeps a fifth.
 HOPELESS = 0.01  # The share of simulations accepted below which no aim is pursued.
-_ADJUSTED, _PLAIN = (
-    0.47,
-    0.08,
-)  # The shares at which a smaller tolerance stops being worth its cost.
+# The shares at which a smaller tolerance stops being worth its cost.
+_ADJUSTED, _PLAIN = 0.55, 0.08
 _POINT = 1e-5  # A spread of z that counts as none.
 
 

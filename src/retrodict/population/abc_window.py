@@ -95,7 +95,8 @@ class Window:
     ) -> Adjustment | None:
         """Regress in plain coordinates if that is far simpler and the prior's edges are far."""
         in_z, self._coordinates = Adjustment.fit(z, offsets, weights), None
-        coordinates = plain_coordinates(self.simulations.problem.prior)
+        prior = self.simulations.problem.prior
+        coordinates = plain_coordinates(prior)
         values = coordinates(z)
         if in_z is None or not (np.isfinite(values).all() and np.ptp(values, axis=0).all()):
             return in_z
@@ -103,7 +104,9 @@ class Window:
         if plain is None or plain.roughness >= in_z.roughness / 2:
             return in_z
         some = quantile_index(weights, (np.arange(200) + 0.5) / 200)
-        if np.isnan(invert(coordinates, plain.values[some], z[some])[:, 0]).mean() > _OUTSIDE:
+        outside = np.isnan(invert(coordinates, plain.values[some], z[some])[:, 0]).mean()
+        # Near an edge z does better, unless a user's own map has bent it.
+        if outside > (0 if prior.has_density else _OUTSIDE):
             return in_z
         self._coordinates = coordinates
         return plain
