@@ -112,6 +112,25 @@ def test_the_true_frequency_is_found_among_scores_of_peaks(sinusoid, seed):
     assert abs(result.posterior["f"].mean() - 7.3) < 4.5 * result.posterior["f"].std() < 0.1
 
 
+def test_scores_of_peaks_of_one_height_do_not_end_the_search():
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 60, 60)
+    problem = rd.Problem(
+        prior={
+            "f": rd.uniform(0, 18),
+            "a": rd.uniform(0, 3),
+            "b": rd.uniform(0, 6.3),
+            "s": rd.lognormal(-1, 1),
+        },
+        model=rd.differentiable(lambda p: p["a"] * jnp.sin(p["f"] * t + p["b"])),
+        data=np.sin(3.3 * t + 1) + 0.3 * rng.normal(size=60),
+        noise=rd.Noise(constant="s"),
+    )
+    for seed in range(3):
+        f = rd.sample(problem, ess=100, seed=seed).posterior["f"]
+        assert abs(f.mean() - 3.3) < 4.5 * f.std() < 0.03
+
+
 def test_an_impossible_region_is_not_a_divergence(agrees):
     positive = rd.differentiable(lambda p: jnp.where(p["x"] > 0, 0.0, -jnp.inf))
     result = rd.sample(rd.Problem({"x": rd.normal(0, 1)}, log_likelihood=positive), ess=1000)

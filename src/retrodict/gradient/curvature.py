@@ -34,7 +34,8 @@ class Curvature:
         if self.form == "dense" or (self.form == "auto" and len(z) <= _CHEAPLY_DENSE):
             return self._along(frame, np.eye(len(z)), frame)
         # Where data inform few directions, the prior is already right in all the others.
-        for rank in _RANKS if self.density.problem.has_prior else ():
+        ranks = [rank for rank in _RANKS if rank == _RANKS[0] or 3 * rank < len(z)]
+        for rank in ranks if self.density.problem.has_prior else ():
             fit = self._leading(Gaussian.diagonal(z, 1.0), rank, frame)
             if (np.abs(np.log(fit.stretch)) > 0.1).sum() <= rank - _PROBES:
                 return fit

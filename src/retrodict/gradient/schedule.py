@@ -127,7 +127,9 @@ class Schedule:
     def _draw(self, ess: float) -> tuple[Draws, tuple[Arrays, Mixing] | None]:
         """Draw at a fixed tuning, until the end or until another tuning is worth a try."""
         parts: list[Draws] = []
-        look = max(_FIRST_LOOK, math.ceil(ess / self.ensemble.chains / SWEEPS))
+        # The weights of modes are worth more draws than their ESS alone would ask for.
+        look = _FIRST_LOOK * min(self.ensemble.rungs, 2)
+        look = max(look, math.ceil(ess / self.ensemble.chains / SWEEPS))
         review, divergences, done = _FIRST_LOOK, 0, False
         while True:
             parts.append(self.ensemble.advance())

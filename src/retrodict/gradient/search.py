@@ -16,10 +16,12 @@ NEGLIGIBLE = 8.0
 """A peak this far below the heaviest, in log mass, does not matter."""
 _PERSISTENCE = 32  # The most starts, as a multiple of the least.
 _UNSEEN = 0.01
-_CONVINCING = 12  # Visits to a peak that matters which end the search, whatever else it finds.
-_PEAKS = 32
+# Visits to a peak that matters end the search, whatever else it finds, if they are a quarter of
+# all, or within these bounds.
+_CONVINCING = (10, 60)
+_KEPT = {True: 32, False: 8}  # Regular peaks, and the others.
 _DEAR = 100  # The dimension from which a curvature costs more than a round of climbing.
-_IRREGULAR = 3  # After so many ends that are no true peaks, more climbing tells little.
+_LOST = 3  # After so many lost climbs, the rest of a batch would tell little.
 _SPREADS = (1.0, 0.3, 1.0, 1.5)
 _WIDENINGS = (3.0, 6.0, 12.0, 24.0)
 
@@ -29,11 +31,13 @@ class Peak:
     """Where climbs ended, with Laplace's approximation there.
 
     It is `regular` if the gradient vanishes, unlike at a wall or a kink, or in a funnel's neck.
+    It is `lost` if it is no summit of any kind: the climb was given up, or vanished into a neck.
     """
 
     frame: Gaussian
     log_density: float
     regular: bool
+    lost: bool
     visits: int = 1
 
     @property
@@ -47,19 +51,19 @@ class Peak:
 
 
 class Search:
-    """The distinct peaks found so far, the heaviest first."""
+    """The distinct `peaks` so far: the regular ones by mass, then the others by height."""
 
     def __init__(self, curvature: Curvature, tolerance: float = 5e-3) -> None:
         self.curvature, self.density, self.rng = curvature, curvature.density, curvature.rng
         self.peaks: list[Peak] = []
         self.first = np.zeros(self.density.dimension)
         """The first start at which the density was finite."""
-        self._tolerance, self._settled, self._irregular = tolerance, True, 0
+        self._tolerance, self._settled, self._lost = tolerance, True, 0
         self._heights: list[float] = []
 
     def run(self, starts: int) -> None:
         """Climb from batches of starts, until they stop finding new peaks."""
-        problem = self.density.problem
+        problem, scanned = self.density.problem, []
         for batch in range(_PERSISTENCE):
             scattered = self._scattered(starts, _SPREADS)
             scattered[0] *= batch > 0
@@ -69,12 +73,13 @@ class Search:
             if not problem.has_prior and self.peaks[0].regular:
                 # With no prior to give a scale, only a peak's own width says where else to look.
                 self.climb(self.peaks[0].frame.position(self._scattered(starts, _WIDENINGS)))
-            self.climb(self._in_line(self.peaks[0]))
-            enough = self._exhausted or self._irregular > 0
-            floor = self.peaks[0].log_mass - NEGLIGIBLE
-            visits = max(peak.visits for peak in self.peaks if peak.log_mass >= floor)
-            self._settled = enough or visits > 1
-            if enough or visits >= _CONVINCING or self.density.spent:
+            if self.peaks[0] not in scanned:
+                scanned.append(self.peaks[0])
+                self.climb(self._in_line(self.peaks[0]))
+            visits = self._best_visits()
+            self._settled = self._exhausted() or visits > 1
+            convinced = visits >= np.clip(len(self._heights) / 4, *_CONVINCING)
+            if self._exhausted() or convinced or self.density.spent:
                 return
         if not self.peaks:
             raise InputError(
@@ -84,7 +89,7 @@ class Search:
             )
 
     def warnings(self) -> list[str]:
-        """One, if starts were still finding new peaks, and had found those that matter only once."""
+        """One, if starts were still finding new peaks, and had not found the best twice."""
         if self._settled:
             return []
         return [
@@ -98,8 +103,8 @@ class Search:
             return
         climbers, dimension = self._finite(starts), self.density.dimension
         gains, scale = np.full(len(climbers["value"]), np.inf), np.ones(dimension)
-        rounds, limit, irregular = 0, np.clip(1000 // dimension, 10, 60), self._irregular
-        while len(gains) and self._irregular < irregular + _IRREGULAR:
+        rounds, limit, lost = 0, np.clip(1000 // dimension, 10, 60), self._lost
+        while len(gains) and self._lost < lost + _LOST:
             lead = climbers["value"].argmax()
             others = np.arange(len(gains)) != lead
             spent = self.density.spent and gains[lead] < np.inf
@@ -108,7 +113,9 @@ class Search:
             stalled = gains[lead] < least or rounds == limit or spent
             frame, promised = self._guide(_rows(climbers, lead), scale, stalled or gains[lead] < 1)
             if stalled or promised < self._tolerance:
-                self._add(Peak(frame, climbers["value"][lead], promised < 0.1 and frame.resolved))
+                regular = promised < 0.1 and frame.resolved
+                kink = gains[lead] < 0.1 and frame.scale.min() > 1e-8 and dimension <= _DEAR
+                self._add(Peak(frame, climbers["value"][lead], regular, not (regular or kink)))
                 going = others & (not spent)
             else:
                 before, climbers = climbers["value"], self._advance(frame, climbers)
@@ -129,12 +136,19 @@ class Search:
         frame = self.curvature.at(lead["position"], scale)
         return frame, float((frame.pull(lead["gradient"]) ** 2).sum() / 2)
 
-    @property
     def _exhausted(self) -> bool:
         """The share of starts that ended at a height of their own estimates the chance that
-        another would too (Good–Turing)."""
-        gaps = np.diff(np.sort(self._heights), prepend=-np.inf, append=np.inf) > 0.2
-        return bool((gaps[1:] & gaps[:-1]).sum() <= _UNSEEN * len(self._heights))
+        another would too (Good–Turing). Where climbs get lost instead, heights mean nothing."""
+        gaps = np.diff(np.sort(self._heights), prepend=-np.inf, append=np.inf) > 0.01
+        lone = (gaps[1:] & gaps[:-1]).sum()
+        return lone <= _UNSEEN * len(self._heights) or (self._lost > 0 and lone <= self._lost + 3)
+
+    def _best_visits(self) -> int:
+        highest = max(self.peaks, key=lambda peak: peak.log_density)
+        if not highest.regular:
+            return highest.visits
+        floor = self.peaks[0].log_mass - NEGLIGIBLE
+        return max(peak.visits for peak in self.peaks if peak.regular and peak.log_mass >= floor)
 
     def _in_line(self, peak: Peak) -> np.ndarray:
         """The other crests on the line through the median and a peak.
@@ -179,10 +193,15 @@ class Search:
                 self._visit(known, 1)
                 return
         self._heights.append(peak.log_density)
-        self._irregular += not peak.regular
-        self.peaks.append(peak)
-        self.peaks.sort(key=lambda peak: (not peak.regular, -peak.log_mass))
-        del self.peaks[_PEAKS:]
+        self._lost += peak.lost
+        found = sorted(
+            [*self.peaks, peak], key=lambda p: -(p.log_mass if p.regular else p.log_density)
+        )
+        self.peaks = [
+            p
+            for kind, count in _KEPT.items()
+            for p in [q for q in found if q.regular == kind][:count]
+        ]
 
     def _visit(self, peak: Peak, count: int) -> None:
         peak.visits += count
@@ -198,9 +217,9 @@ class Search:
                 near[near] = [self._on_slope(z[i], value[i], peak) for i in np.flatnonzero(near)]
             self._visit(peak, int(near.sum()))
             ended |= near
-        if self.peaks and self.peaks[0].regular:
-            # No peak is much wider than the prior.
-            best, bounded = self.peaks[0], self.density.problem.has_prior
+        for best in (peak for peak in self.peaks if not peak.lost):
+            # How much wider another peak could be: no more than the prior, if there is one.
+            bounded = self.density.problem.has_prior and best.regular
             room = max(0.0, -best.frame.log_volume) if bounded else 3 * z.shape[1]
             hopeless = ~ended & (value + 10 * gains + room < best.log_density - NEGLIGIBLE)
             self._heights += value[hopeless].tolist()
