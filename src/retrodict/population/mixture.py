@@ -78,7 +78,7 @@ class Mixture:
         return self.means[component] + self._noise(component, scale, rng)
 
     def nudge(self, z: np.ndarray, step: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A Crank–Nicolson step from each point, of a size up to 1, reversible under the mixture."""
+        """A Crank–Nicolson step, of size up to 1, that is reversible under the mixture."""
         distances = self._distances(z)
         component = np.argmax(self._log_terms(distances) + rng.gumbel(size=distances.shape), 0)
         spread = self._dof + distances[component, np.arange(len(z))]
