@@ -220,7 +220,7 @@ class Search:
         for best in (peak for peak in self.peaks if not peak.lost):
             # How much wider another peak could be: no more than the prior, if there is one.
             bounded = self.density.problem.has_prior and best.regular
-            room = max(0.0, -best.frame.log_volume) if bounded else 3 * z.shape[1]
+            room = max(0.0, -best.frame.log_volume) if bounded else 10 + 3 * z.shape[1]
             hopeless = ~ended & (value + 10 * gains + room < best.log_density - NEGLIGIBLE)
             self._heights += value[hopeless].tolist()
             ended |= hopeless
