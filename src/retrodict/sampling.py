@@ -103,7 +103,7 @@ def most_probable(
     if problem.differentiable:
         from retrodict.gradient.most_probable import most_probable as find
     else:
-        from retrodict.population.most_probable import most_probable as find
+        from retrodict.population.optimisation.most_probable import most_probable as find
     return find(problem, job)
 
 
@@ -114,7 +114,7 @@ def _check(caller: str, problem: object) -> None:
 
 def _default(problem: Problem) -> Method:
     if problem.discrepancy is not None:
-        from retrodict.population.abc import ABCSubSim
+        from retrodict.population.abc.method import ABCSubSim
 
         return ABCSubSim()
     if problem.differentiable:

@@ -8,8 +8,8 @@ from problems.likelihood_free import normal
 from scipy import stats
 
 import retrodict as rd
-from retrodict.population import abc_discrepancy
-from retrodict.population.abc_adjustment import trend
+from retrodict.population.abc import discrepancy as abc_discrepancy
+from retrodict.population.abc.adjustment import trend
 
 NORMAL = normal()
 # Five Monte Carlo errors of a mean at an ESS of 500, in sds. The regression's bias is far less.

@@ -12,8 +12,8 @@ from scipy import stats
 
 import retrodict as rd
 from retrodict.population.mixture import log_normal
-from retrodict.population.rare_proposal import Part
-from retrodict.population.rare_regions import separate
+from retrodict.population.rare.proposal import Part
+from retrodict.population.rare.regions import separate
 
 CASES = LISTED | FURTHER
 LINE = Case(lambda a, b: 3 - a, 2, tail(3))

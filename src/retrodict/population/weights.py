@@ -1,7 +1,7 @@
 """Importance weights: their effective size, their tail, and resampling."""
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 
 def normalised(log_weights: np.ndarray) -> np.ndarray:
@@ -19,6 +19,19 @@ def effective_size(log_weights: np.ndarray) -> float:
     if not np.isfinite(log_weights).any():
         return 0.0
     return float(1 / np.square(normalised(log_weights)).sum())
+
+
+def flattened(log_weights: np.ndarray, size: float) -> np.ndarray:
+    """Weights raised to the largest power, up to 1, that leaves this effective size.
+
+    A fit to a few heavy points would be worse than the proposal that drew them.
+    """
+    if effective_size(log_weights) >= size:
+        return normalised(log_weights)
+    if size >= len(log_weights) - 1e-6:
+        return normalised(0 * log_weights)
+    power = optimize.brentq(lambda power: effective_size(power * log_weights) - size, 0, 1)
+    return normalised(power * log_weights)
 
 
 def resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

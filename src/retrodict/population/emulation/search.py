@@ -19,9 +19,9 @@ from retrodict.population.emulation.survey import (
     unclaimed,
 )
 from retrodict.population.evaluator import Evaluator
-from retrodict.population.landscape import Landscape
+from retrodict.population.optimisation.landscape import Landscape
+from retrodict.population.optimisation.summits import Summits
 from retrodict.population.scatter import Scatter
-from retrodict.population.summits import Summits
 from retrodict.runtime.driver import Exhausted
 
 _BATCH, _FIRST_BATCH, _MOST_IMAGES = 40, 64, 80

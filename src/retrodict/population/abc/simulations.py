@@ -7,11 +7,10 @@ from typing import TypeAlias
 import numpy as np
 from scipy import spatial
 
-from retrodict.population.abc_discrepancy import Discrepancy
+from retrodict.population.abc.discrepancy import Discrepancy
 from retrodict.population.mixture import Mixture, log_normal, matrix_root
 from retrodict.population.points import Points
-from retrodict.population.rare_proposal import flattened
-from retrodict.population.weights import effective_size, moments, normalised
+from retrodict.population.weights import effective_size, flattened, moments, normalised
 from retrodict.problem.arrays import Data
 from retrodict.problem.problem import Problem
 from retrodict.runtime.driver import Driver, Run

@@ -13,8 +13,8 @@ import pandas as pd
 from retrodict.errors import InputError, check_count, check_positive
 from retrodict.population.evaluator import evaluating
 from retrodict.population.outcome import failure_table
-from retrodict.population.rare_inputs import LOST_SCORES, Inputs, Margin
-from retrodict.population.rare_search import Search
+from retrodict.population.rare.inputs import LOST_SCORES, Inputs, Margin
+from retrodict.population.rare.search import Search
 from retrodict.population.weights import resample
 from retrodict.results.answers import columns, scalars, store, verdict
 from retrodict.results.result import Result

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import hermite_e
 from scipy import special, stats
 
-from retrodict.population.abc_discrepancy import FEW
+from retrodict.population.abc.discrepancy import FEW
 from retrodict.population.mixture import matrix_root
 from retrodict.population.weights import moments
 

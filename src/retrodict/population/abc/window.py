@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from retrodict.population.abc_adjustment import Adjustment, ranks, trend
-from retrodict.population.abc_coordinates import Coordinates, invert, plain_coordinates
-from retrodict.population.abc_simulations import Simulations
+from retrodict.population.abc.adjustment import Adjustment, ranks, trend
+from retrodict.population.abc.coordinates import Coordinates, invert, plain_coordinates
+from retrodict.population.abc.simulations import Simulations
 from retrodict.population.weights import normalised, quantile_index
 from retrodict.problem.arrays import Data
 

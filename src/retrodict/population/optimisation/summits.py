@@ -6,12 +6,12 @@ import numpy as np
 from scipy.spatial import distance
 from scipy.stats import qmc
 
-from retrodict.population.bowl import Peak
-from retrodict.population.climb import Asking, Climber, together
-from retrodict.population.differences import Site, Stencil
-from retrodict.population.evolution import Search
-from retrodict.population.landscape import Landscape, Spot
-from retrodict.population.smoothing import roughness, smoothed
+from retrodict.population.optimisation.bowl import Peak
+from retrodict.population.optimisation.climb import Asking, Climber, together
+from retrodict.population.optimisation.differences import Site, Stencil
+from retrodict.population.optimisation.evolution import Search
+from retrodict.population.optimisation.landscape import Landscape, Spot
+from retrodict.population.optimisation.smoothing import roughness, smoothed
 from retrodict.runtime.driver import Exhausted
 
 _RELEVANT = 12.0  # Peaks whose log density is further below the best are not reported.

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from retrodict.population.bowl import Bowl, Peak
-from retrodict.population.climb import Asking
-from retrodict.population.descent import Box, descend
-from retrodict.population.landscape import Landscape, Spot
+from retrodict.population.optimisation.bowl import Bowl, Peak
+from retrodict.population.optimisation.climb import Asking
+from retrodict.population.optimisation.descent import Box, descend
+from retrodict.population.optimisation.landscape import Landscape, Spot
 
 _ROUNDS = 14
 _PRECISION = 0.1  # The standard error that is wanted, in posterior sds.

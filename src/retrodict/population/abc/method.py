@@ -7,11 +7,11 @@ from numbers import Real
 import numpy as np
 
 from retrodict.errors import InputError, check_count
-from retrodict.population.abc_adjustment import Adjustment
-from retrodict.population.abc_discrepancy import Discrepancy, Summaries
-from retrodict.population.abc_levels import HOPELESS, LENGTH, Leaps, Tolerances
-from retrodict.population.abc_simulations import Simulations
-from retrodict.population.abc_window import Window
+from retrodict.population.abc.adjustment import Adjustment
+from retrodict.population.abc.discrepancy import Discrepancy, Summaries
+from retrodict.population.abc.levels import HOPELESS, LENGTH, Leaps, Tolerances
+from retrodict.population.abc.simulations import Simulations
+from retrodict.population.abc.window import Window
 from retrodict.population.evaluator import evaluating
 from retrodict.population.outcome import Outcome, conclude, unfinished
 from retrodict.population.points import Points

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import special
 
 from retrodict.population.mixture import log_normal
-from retrodict.population.rare_proposal import Blend, Part
-from retrodict.population.rare_regions import Regions
+from retrodict.population.rare.proposal import Blend, Part
+from retrodict.population.rare.regions import Regions
 from retrodict.population.weights import effective_size, log_mean, tail_index
 
 # At z: the log of the event's density over the standard normal's, and which runs gave no answer.

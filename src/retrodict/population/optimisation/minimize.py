@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from retrodict.errors import InputError, check_count
-from retrodict.population.descent import Box
-from retrodict.population.evolution import Search
-from retrodict.population.objective import Layout, Objective, running
+from retrodict.population.optimisation.descent import Box
+from retrodict.population.optimisation.evolution import Search
+from retrodict.population.optimisation.objective import Layout, Objective, running
 from retrodict.problem.arrays import require
 from retrodict.results import answers
 from retrodict.runtime.driver import Exhausted

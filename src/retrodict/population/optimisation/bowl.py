@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from retrodict.population.descent import newton_step, slopes
-from retrodict.population.landscape import Landscape, Spot
+from retrodict.population.optimisation.descent import newton_step, slopes
+from retrodict.population.optimisation.landscape import Landscape, Spot
 
 _EPSILON = np.finfo(float).eps
 

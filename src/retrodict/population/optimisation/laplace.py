@@ -7,12 +7,12 @@ import numpy as np
 from scipy import special
 
 from retrodict.population.evaluator import Evaluator, evaluating
-from retrodict.population.landscape import WIDTH, Landscape
 from retrodict.population.mixture import Mixture, log_normal
-from retrodict.population.most_probable import require_likelihood
+from retrodict.population.optimisation.landscape import WIDTH, Landscape
+from retrodict.population.optimisation.most_probable import require_likelihood
+from retrodict.population.optimisation.summits import Summits
 from retrodict.population.outcome import Outcome, conclude, unfinished
 from retrodict.population.points import Points
-from retrodict.population.summits import Summits
 from retrodict.population.weights import effective_size, log_mean, normalised, resample, tail_index
 from retrodict.problem.problem import Problem
 from retrodict.results.result import Result

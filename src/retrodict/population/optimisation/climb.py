@@ -7,9 +7,9 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from retrodict.population.bowl import Bowl, Peak
-from retrodict.population.descent import slopes
-from retrodict.population.landscape import Landscape, Spot
+from retrodict.population.optimisation.bowl import Bowl, Peak
+from retrodict.population.optimisation.descent import slopes
+from retrodict.population.optimisation.landscape import Landscape, Spot
 
 T = TypeVar("T")
 Asking: TypeAlias = Generator[np.ndarray, list[Spot], T]  # Yields y, and is sent the spots there.

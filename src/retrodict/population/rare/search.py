@@ -8,11 +8,11 @@ import numpy as np
 
 from retrodict.population.mixture import log_normal
 from retrodict.population.points import Evaluate
-from retrodict.population.rare_importance import Sampler, Weighed
-from retrodict.population.rare_inputs import Margin
-from retrodict.population.rare_proposal import Blend, Part
-from retrodict.population.rare_regions import MOST_REGIONS, separate
-from retrodict.population.subset import FAILING, LENGTH, Reach, descend, indicator
+from retrodict.population.rare.importance import Sampler, Weighed
+from retrodict.population.rare.inputs import Margin
+from retrodict.population.rare.proposal import Blend, Part
+from retrodict.population.rare.regions import MOST_REGIONS, separate
+from retrodict.population.rare.subset import FAILING, LENGTH, Reach, descend, indicator
 from retrodict.population.weights import normalised
 
 _MOST_DRAWS = 4000  # Of a posterior's, at which the margin is run.

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from retrodict.population.mixture import Mixture, log_normal
-from retrodict.population.weights import effective_size, moments, normalised
+from retrodict.population.weights import moments
 
 _WHOLE = 3  # Up to this dimension every direction is fitted.
 _DIRECTIONS = 8
@@ -82,19 +82,6 @@ class Blend:
     def _shares(self) -> np.ndarray:
         shares = np.array([share for share, _ in self.parts])
         return shares / shares.sum()
-
-
-def flattened(log_weights: np.ndarray, size: float) -> np.ndarray:
-    """Weights raised to the largest power, up to 1, that leaves this effective size.
-
-    A fit to a few heavy points would be worse than the proposal that drew them.
-    """
-    if effective_size(log_weights) >= size:
-        return normalised(log_weights)
-    if size >= len(log_weights) - 1e-6:
-        return normalised(0 * log_weights)
-    power = optimize.brentq(lambda power: effective_size(power * log_weights) - size, 0, 1)
-    return normalised(power * log_weights)
 
 
 def _directions(z: np.ndarray, weights: np.ndarray, worth: float) -> np.ndarray:

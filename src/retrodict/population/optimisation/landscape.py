@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from retrodict.population.descent import Box, descend
 from retrodict.population.evaluator import Evaluator
 from retrodict.population.mixture import log_normal
+from retrodict.population.optimisation.descent import Box, descend
 
 _EDGE = 1e-15  # No finite z lies on a bound itself.
 _DECADES = np.array([1e-9, 1e-7, 1e-5, 1e-3, 0.03, 0.2, 0.5, 0.8])

@@ -4,10 +4,10 @@ import numpy as np
 from scipy import special
 
 from retrodict.errors import InputError
-from retrodict.population.bowl import Peak
 from retrodict.population.evaluator import evaluating
-from retrodict.population.landscape import Landscape
-from retrodict.population.summits import Summits
+from retrodict.population.optimisation.bowl import Peak
+from retrodict.population.optimisation.landscape import Landscape
+from retrodict.population.optimisation.summits import Summits
 from retrodict.problem.problem import Problem
 from retrodict.results import answers
 from retrodict.results.peaks import Mode, MostProbable

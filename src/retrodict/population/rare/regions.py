@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from scipy import spatial, special
 
-from retrodict.population.rare_proposal import Blend, Part, flattened
-from retrodict.population.weights import effective_size
+from retrodict.population.rare.proposal import Blend, Part
+from retrodict.population.weights import effective_size, flattened
 
 MOST_REGIONS = 24
 _FEWEST = 3  # The points that make a region.

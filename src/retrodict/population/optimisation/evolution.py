@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import distance
 
-from retrodict.population.descent import Box, Cost, bend, descend
+from retrodict.population.optimisation.descent import Box, Cost, bend, descend
 
 _FIRST_ROUND = 16
 _REPEATS = 24  # Runs that measure a noisy value.

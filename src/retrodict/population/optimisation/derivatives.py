@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from retrodict.errors import InputError
-from retrodict.population.differences import Site, Stencil
-from retrodict.population.objective import Layout, running
+from retrodict.population.optimisation.differences import Site, Stencil
+from retrodict.population.optimisation.objective import Layout, running
 from retrodict.problem.arrays import require
 from retrodict.results import answers
 from retrodict.runtime.driver import Exhausted

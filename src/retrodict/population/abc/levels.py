@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from retrodict.population.abc_simulations import Simulations
+from retrodict.population.abc.simulations import Simulations
 from retrodict.population.mixture import Mixture, log_normal
 from retrodict.population.points import Points
+from retrodict.population.rare.subset import indicator
 from retrodict.population.staged import LogFactor, Stage, metropolis
-from retrodict.population.subset import indicator
 from retrodict.population.weights import effective_size
 
 LENGTH = 5  # The states in a chain, so that each level keeps a fifth.

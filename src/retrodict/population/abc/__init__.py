@@ -1,0 +1,1 @@
+"""`rd.ABCSubSim`: inference from simulations and a discrepancy, with no likelihood."""

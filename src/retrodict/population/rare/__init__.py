@@ -1,0 +1,1 @@
+"""`rd.failure_probability`: Subset Simulation, followed by importance sampling."""
