@@ -11,6 +11,10 @@ every draw past the goal, and the result with its predictions. A peer's time is 
 sampling scaled to exactly 1,000, and it starts from draws of our posterior. Each peer runs in
 several tunings, and the fastest counts. One that is still running after the cap is stopped and
 scaled in the same way; if it has no draws by then, its time is a lower bound, marked >.
+The largest problem, `plate`, runs only when named, and needs a cap of two minutes.
+
+On JAX 0.10 our sampler asks for XLA's older emitters, which compile sooner. The peers have its
+default ones. Our compiling includes that of the predictions, which the peers do not make.
 """
 
 import argparse
@@ -30,7 +34,7 @@ import retrodict as rd
 from retrodict.results.diagnostics import ess
 
 ESS = 1000
-SEEDS = 3  # For us, and for each peer that takes under a second.
+SEEDS = 3  # For us, and for each peer that takes under 1.5 s in all.
 _FEWEST = 25  # Draws of each chain from which an ESS is estimated.
 
 
@@ -104,7 +108,7 @@ def measure(name, label, sampler):
             f"{run.gradients:9} gradients, ESS {0 if bound else size:.0f}",
             file=sys.stderr,
         )
-        if label != "Retrodict" and seconds > 1:
+        if label != "Retrodict" and seconds + run.compiling > 1.5:
             break
     return Time(*np.median(times, axis=0), bound), run.draws
 
@@ -163,4 +167,4 @@ if __name__ == "__main__":
         accuracy(arguments.names or known, arguments.seeds)
     else:
         with threadpool_limits(1):
-            speed(arguments.names or known, arguments.cap)
+            speed(arguments.names or [name for name in known if name != "plate"], arguments.cap)

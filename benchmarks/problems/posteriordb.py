@@ -12,6 +12,7 @@ from scipy import stats
 
 import retrodict as rd
 from problems import SHARED
+from retrodict.gradient.density import parameters
 from retrodict.results.diagnostics import ess
 
 FOLDER = SHARED / "posteriordb"
@@ -26,9 +27,9 @@ class Posterior:
 
     def reported(self, latent: np.ndarray) -> dict[str, np.ndarray]:
         """Draws (chain, draw) of each scalar, named as in the reference, from (chain, draw, z)."""
-        values = jax.jit(jax.vmap(jax.vmap(lambda z: self.report(self.problem.parameters(z)))))
+        values = jax.jit(jax.vmap(jax.vmap(lambda p: self.report(p))))
         scalars = {}
-        for name, draws in jax.device_get(values(latent)).items():
+        for name, draws in jax.device_get(values(parameters(self.problem, latent))).items():
             if draws.ndim == 2:
                 scalars[name] = draws
             else:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import ClassVar
 
 import jax
@@ -14,6 +15,7 @@ from jax.experimental.ode import odeint
 from scipy import stats
 
 import retrodict as rd
+from retrodict.gradient import verdict
 from retrodict.gradient.chains import Goal, run_chains
 from retrodict.gradient.dense import DenseTarget
 from retrodict.gradient.density import _each
@@ -172,9 +174,22 @@ def test_a_bad_setting_is_named(setting):
         rd.RandomWalk(**setting)
 
 
-def test_the_tails_reach_the_goal_too(linear):
-    table = rd.sample(linear, ess=1500).diagnostics
-    assert table[["ess", "tail_ess"]].min().min() >= 1500
+def test_tails_that_mix_slowly_fail_the_verdict():
+    draws = np.random.default_rng(0).normal(size=(16, 200))
+    for chain in draws:  # The lowest values of each chain come all together.
+        chain[:] = chain[np.argsort(chain > -1.7, kind="stable")]
+        chain[:] = np.roll(chain, int(1000 * chain[-1]))
+    mixing = verdict.Mixing.of({"x": draws})
+    calm = SimpleNamespace(acceptance_rate=np.ones((16, 200)))
+    assert mixing.ess > 450
+    assert "in the tails; x" in verdict.warnings(mixing, calm, False, 450, "HMC")[-1]
+
+
+def test_a_folder_is_free_for_a_mended_model(linear, tmp_path):
+    nowhere = rd.Problem(log_density=lambda p: jnp.log(-1 - p["x"] ** 2), initial={"x": 0.0})
+    with pytest.raises(rd.InputError, match="near `initial`"):
+        rd.sample(nowhere, out=tmp_path)
+    assert rd.sample(linear, out=tmp_path).converged
 
 
 def test_float32_constants_are_reported_unless_they_are_exact():

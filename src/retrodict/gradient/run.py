@@ -7,8 +7,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from retrodict.errors import InputError, check_positive
 from retrodict.gradient import markov, own_target, variational
 from retrodict.gradient.chains import Goal
@@ -37,11 +35,17 @@ def sample(problem: Problem, method: Any, ess: float, job: Job) -> Result:
         stored = None
         if (folder.path / RESULT_FILE).exists():
             stored = Result(load(folder.path).tree, problem)
-            if stored.converged and _size(stored) >= ess:
+            if stored.converged and stored.ess >= ess:
                 return stored
-        (result,) = _run(problem, None, method, ess, job, Checkpoints(folder.path / CHECKPOINTS))
+        pieces = folder.path / CHECKPOINTS
+        try:
+            (result,) = _run(problem, None, method, ess, job, Checkpoints(pieces))
+        except InputError:
+            if stored is None and not pieces.exists():
+                folder.disown()
+            raise
         # A run cut short must not replace a better one.
-        if stored is None or (result.converged, _size(result)) > (stored.converged, _size(stored)):
+        if stored is None or (result.converged, result.ess) > (stored.converged, stored.ess):
             result.save(folder.path)
         return result
 
@@ -140,8 +144,3 @@ def _fixed(method: Any) -> list[object]:
         return [method.covariance]
     choices = [type(method).__name__, method.metric, method.precondition]
     return [method.chains, method.starts, *(choices != ["HMC", "auto", "hessian"]) * choices]
-
-
-def _size(result: Result) -> float:
-    """The smallest effective sample size."""
-    return float(np.min(result.diagnostics.filter(like="ess")))

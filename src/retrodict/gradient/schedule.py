@@ -150,7 +150,7 @@ class Schedule:
             if free and self.divergent(divergences, made * parts[0].value.size) and self._calm():
                 return Draws.join(parts), None
             if due:
-                shortfall = ess / max(mixing.size, 1.0)
+                shortfall = mixing.shortfall(ess)
                 hopeless = made > self._budget / 8 and made * shortfall > 4 * (made + self._budget)
                 hopeless |= self.divergent(divergences // 2, draws.value.size)
                 done = (shortfall <= 1 and mixing.agreed) or hopeless

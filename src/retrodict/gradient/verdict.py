@@ -11,6 +11,11 @@ DIVERGENCE_LIMIT = 0.002
 STATS = ("acceptance_rate", "diverging", "n_steps", "step_size")
 
 
+def tail_goal(ess: float) -> float:
+    """Tails mix more slowly, and need half of the bulk's ESS once they have 400."""
+    return max(ess / 2, min(ess, 400))
+
+
 class Transitions(Protocol):
     @property
     def diverging(self) -> np.ndarray: ...
@@ -43,6 +48,10 @@ class Mixing(NamedTuple):
     def size(self) -> float:
         return min(self.ess, self.tail_ess)
 
+    def shortfall(self, ess: float) -> float:
+        """The factor by which the draws are too few."""
+        return max(ess / max(self.ess, 1), tail_goal(ess) / max(self.tail_ess, 1))
+
     @property
     def agreed(self) -> bool:
         return self.rhat <= self.rhat_limit
@@ -59,12 +68,12 @@ def warnings(
             "weights these draws do not give: look at each chain, and reparametrise or narrow the "
             "prior."
         )
-    if mixing.size < ess:
-        part = "bulk" if mixing.ess < ess else "tails"
+    if mixing.shortfall(ess) > 1:
+        tails = mixing.tail_ess, tail_goal(ess), "tails"
+        size, goal, part = (mixing.ess, ess, "bulk") if mixing.ess < ess else tails
         found.append(
-            f"The smallest effective sample size is "
-            f"{mixing.ess if mixing.ess < ess else mixing.tail_ess:.0f} of the {ess:g} asked for, "
-            f"in the {part} of {mixing.slowest}. Raise max_time, max_evaluations or "
+            f"The smallest effective sample size is {size:.0f} of the {goal:g} needed, in the "
+            f"{part}; {mixing.slowest} mixes most slowly. Raise max_time, max_evaluations or "
             f"{method}(max_draws=)."
         )
     if divergent:
