@@ -13,7 +13,7 @@ from scipy import special, stats
 from retrodict.errors import check_count, check_positive
 from retrodict.gradient.methods import GradientMethod
 from retrodict.problem.problem import Problem
-from retrodict.results import store
+from retrodict.results import answers, store
 from retrodict.results.checks import Check, simulate
 from retrodict.results.result import Result
 from retrodict.runtime.job import Job
@@ -104,7 +104,7 @@ def _rank(true: np.ndarray, draws: np.ndarray, count: int, rng: np.random.Genera
 
 def _tests(name: str, ranks: np.ndarray) -> pd.DataFrame:
     """Normal scores of right ranks have mean 0 and sd 1. Three tests share each row's chance."""
-    labels = [f"{name}{list(index)}" if index else name for index in np.ndindex(ranks.shape[1:])]
+    labels = answers.labels(name, ranks.shape[1:])
     count, flat = len(ranks), ranks.reshape(len(ranks), -1)
     scores = special.ndtri(flat)
     shift, spread = scores.mean(axis=0), scores.std(axis=0, ddof=1)

@@ -176,6 +176,7 @@ def test_batches_inverses_and_densities(prior, exact):
     np.testing.assert_allclose(joint.invert({"x": values}), z, atol=1e-9)
     assert joint.has_density
     assert joint.log_density(z[7]) == pytest.approx(np.sum(exact.logpdf(values[7])), abs=1e-4)
+    np.testing.assert_allclose(joint.log_density(z[:3]), [joint.log_density(row) for row in z[:3]])
     natural = joint.natural(z)
     np.testing.assert_array_equal(natural.argsort(axis=0), z.argsort(axis=0))
     assert np.all(np.abs(natural.mean(axis=0)) < 0.08) and np.all(np.abs(natural.std(0) - 1) < 0.1)

@@ -119,6 +119,14 @@ def test_a_limit_leaves_the_best_so_far(limit, tmp_path):
     assert json.loads((tmp_path / "result.json").read_text())["converged"] is False
 
 
+def test_the_folder_keeps_names_as_text_and_says_where_its_answer_is(tmp_path):
+    prior = {"=1+1": rd.normal(0, 1)}
+    rd.failure_probability(lambda p: 1 - p["=1+1"], prior, workers=1, out=tmp_path)
+    assert list(pd.read_csv(tmp_path / "samples.csv")) == ["'=1+1"]
+    with pytest.raises(rd.InputError, match=r"answer is in result\.json"):
+        rd.load(tmp_path)
+
+
 def test_the_folder_holds_the_answer_and_resumes_for_a_smaller_error(tmp_path):
     first = estimate(LINE, out=tmp_path)
     stored = json.loads((tmp_path / "result.json").read_text())

@@ -10,11 +10,11 @@ import pandas as pd
 
 from retrodict.cli.outcome import Outcome
 from retrodict.errors import InputError
+from retrodict.results.answers import ANSWER, SUMMARY
 from retrodict.results.result import Result, load
+from retrodict.results.sheets import write_tables
 from retrodict.results.store import RESULT_FILE
 from retrodict.runtime.folder import atomic
-
-SUMMARY, ANSWER = "summary.txt", "result.json"
 
 
 @dataclass(frozen=True)
@@ -57,16 +57,6 @@ def _export_draws(result: Result, folder: Path) -> None:
         "estimates.csv": result.diagnostics.reset_index(names="parameter", allow_duplicates=True),
         "failures.csv": result.failures,
     }
-    for name, table in tables.items():
-        if table.empty:
-            (folder / name).unlink(missing_ok=True)
-            continue
-        with atomic(folder / name) as temporary:
-            table.rename(columns=_inert).map(_inert).to_csv(temporary, index=False)
+    write_tables(folder, tables)
     with atomic(folder / SUMMARY) as temporary:
         temporary.write_text(result.summary() + "\n", encoding="utf-8")
-
-
-def _inert(cell: Any) -> Any:
-    """Keep a spreadsheet from taking text for a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell

@@ -46,7 +46,7 @@ def elementwise(
         lambda z: transform(shaped(z)),
         math.prod(shape),
         shape,
-        log_density=lambda z: (log_density(shaped(z)) + np.zeros(shape)).sum(),
+        log_density=lambda z: (log_density(shaped(z)) + np.zeros(shape)).reshape(z.shape).sum(-1),
         invert=lambda values: bisect(lambda z: transform(shaped(z)), values),
         natural=None if natural is None else lambda z: natural(shaped(z)).reshape(z.shape),
     )
@@ -71,7 +71,7 @@ def linear(mean: np.ndarray, basis: np.ndarray) -> Prior:
         lambda z: z @ basis.T + mean,
         basis.shape[1],
         basis.shape[:1],
-        log_density=lambda z: log_normal(z).sum() - log_volume(),
+        log_density=lambda z: log_normal(z).sum(-1) - log_volume(),
         invert=invert,
     )
 

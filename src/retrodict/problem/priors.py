@@ -87,8 +87,8 @@ class Priors:
         return z
 
     def log_density(self, z: Array) -> Array:
-        """The log density of the parameters, not of z, at one z. Needs `has_density`."""
-        z = vector(z, self.size)
+        """The log density of the parameters, not of z, at one z or at rows of them."""
+        z = self._rows(z) if np.ndim(z) == 2 else vector(z, self.size)
         total = 0.0
         for name, (prior, part) in self._parts.items():
             if prior.log_density is None:
@@ -96,7 +96,7 @@ class Priors:
                     f"prior[{name!r}]: is an rd.transformed prior, whose density is unknown. "
                     "Work with the density of z."
                 )
-            total += prior.log_density(z[part])
+            total += prior.log_density(z[..., part])
         return total
 
     def _rows(self, z: np.ndarray) -> np.ndarray:
@@ -241,7 +241,7 @@ def _as_prior(place: str, value: object) -> Prior:
         quantiles,
         math.prod(quantiles.shape),
         quantiles.shape,
-        log_density=lambda z: (log_normal(z) - quantiles.log_slope(z)).sum(),
+        log_density=lambda z: (log_normal(z) - quantiles.log_slope(z)).sum(-1),
         invert=lambda values: bisect(quantiles, values),
         natural=quantiles.natural,
     )

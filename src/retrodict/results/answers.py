@@ -11,6 +11,8 @@ import numpy as np
 
 from retrodict.runtime.folder import atomic
 
+SUMMARY, ANSWER = "summary.txt", "result.json"
+
 _MAX_ROWS = 30
 
 
@@ -29,12 +31,19 @@ def remarks(on_bounds: Iterable[str], failures: Sequence[tuple[Any, str]]) -> li
     return notes
 
 
-def scalars(values: Mapping[str, Any]) -> dict[str, float]:
-    """Every element of named arrays, under a label such as rate or x[2]."""
+def labels(name: str, shape: tuple[int, ...]) -> list[str]:
+    """A label such as rate or x[2] for each element of an array, in flat order."""
+    return [f"{name}{list(index)}" if index else name for index in np.ndindex(shape)]
+
+
+def scalars(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Every element of named arrays, under its label."""
     return {
-        f"{name}{list(index)}" if index else name: float(element)
+        label: element
         for name, value in values.items()
-        for index, element in np.ndenumerate(value)
+        for label, element in zip(
+            labels(name, np.shape(value)), np.ravel(value).tolist(), strict=True
+        )
     }
 
 
@@ -51,7 +60,7 @@ def store(answer: Any, folder: Path | None, **extra: Any) -> None:
     if folder is None:
         return
     content = _plain({"converged": answer.converged, **extra, **asdict(answer)})
-    texts = {"result.json": json.dumps(content, indent=2), "summary.txt": answer.summary()}
+    texts = {ANSWER: json.dumps(content, indent=2), SUMMARY: answer.summary()}
     for name, text in texts.items():
         with atomic(folder / name) as temporary:
             temporary.write_text(text + "\n", encoding="utf-8")

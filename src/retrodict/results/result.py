@@ -16,7 +16,7 @@ import xarray as xr
 from retrodict.errors import InputError, check_count
 from retrodict.problem.noise import Noise
 from retrodict.problem.problem import Problem
-from retrodict.results import predictive, store, table
+from retrodict.results import answers, predictive, store, table
 from retrodict.results.forecast import forecast
 from retrodict.results.predictive import STORED_PREDICTIONS
 from retrodict.results.store import RESULT_FILE, UNGROUPED
@@ -63,6 +63,7 @@ class Result:
         ess: float | None = None,
         notes: Sequence[str] = (),
         tables: Mapping[str, pd.DataFrame] | None = None,
+        failed: int = 0,
     ) -> Self:
         """Assemble a result from arrays (chain, draw, ...); `latent` holds z.
 
@@ -77,6 +78,8 @@ class Result:
             The effective size of draws that are not Markov chains.
         tables
             Stored with the draws, such as "stages" and "failures".
+        failed
+            The number of failed runs, of which that table may list only some.
         """
         latent = np.asarray(latent)
         coords = {"chain": np.arange(latent.shape[0]), "draw": np.arange(latent.shape[1])}
@@ -100,6 +103,7 @@ class Result:
             "seed": str(seed),  # A seed may be wider than netCDF's integers.
             "evaluations": int(evaluations),
             "rounds": int(rounds),
+            "failed": failed,
             "warnings": json.dumps(list(warnings)),
             "notes": json.dumps([*notes, *remarks]),
             "grouped": int(isinstance(problem.data, dict)),
@@ -155,9 +159,7 @@ class Result:
 
     def summary(self) -> str:
         """The verdict in words, followed by the table of estimates."""
-        lines = ["Converged." if self.converged else "Not converged: do not rely on these numbers."]
-        lines += [f"- {warning}" for warning in self.warnings]
-        lines.append(self._effort())
+        lines = [*answers.verdict(self.warnings), self._effort()]
         if self.log_evidence is not None:
             error = "" if self.log_evidence_error is None else f" ± {self.log_evidence_error:.2g}"
             lines.append(f"Log evidence {self.log_evidence:.2f}{error}.")
@@ -250,7 +252,8 @@ class Result:
                 f"evaluations; smallest ESS {self.ess:.0f}, "
                 f"largest R-hat {self.diagnostics['rhat'].max():.3f}."
             )
-        failed = f", of which {len(self.failures):,} failed" * (len(self.failures) > 0)
+        count = self.tree.attrs.get("failed") or len(self.failures)
+        failed = f", of which {count:,} failed" if count else ""
         return (
             f"{self.method}: {chains * length:,} draws with ESS {self.ess:.0f}, from "
             f"{self.evaluations:,} model runs in {self.rounds:,} round{'s' * (self.rounds != 1)}"

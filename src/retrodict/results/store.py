@@ -11,6 +11,7 @@ import xarray as xr
 from retrodict.errors import InputError
 from retrodict.problem.arrays import Data
 from retrodict.problem.groups import grouped
+from retrodict.results.answers import ANSWER, SUMMARY
 from retrodict.runtime.folder import FORMAT, read_manifest
 
 RESULT_FILE = "result.nc"
@@ -66,9 +67,11 @@ def read_tree(path: str | os.PathLike[str]) -> xr.DataTree:
         file /= RESULT_FILE
         if not file.exists():
             if (kind := read_manifest(path)["kind"]) != "sample":
-                remedy = (
-                    "Use retrodict.plasma.load." if kind == "plasma" else "Give another folder."
-                )
+                remedy = "Call the function that made it again: it repeats no finished run."
+                if kind == "plasma":
+                    remedy = "Use retrodict.plasma.load."
+                elif (file.parent / ANSWER).exists():
+                    remedy = f"Its answer is in {ANSWER} and {SUMMARY} there."
                 raise InputError(f"{path}: holds a {kind!r} run, not one of rd.sample. {remedy}")
             raise InputError(f"{path}: the run has no result yet. Run it again to finish it.")
     try:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from retrodict.results import answers
 from retrodict.results.diagnostics import ess_and_rhat, tail_ess
 
 WIDTH = 99
@@ -44,7 +45,7 @@ def _text(table: pd.DataFrame, width: int | None) -> str:
 
 
 def _rows(name: str, draws: np.ndarray, known_ess: float | None) -> pd.DataFrame:
-    labels = [f"{name}{list(index)}" if index else name for index in np.ndindex(draws.shape[2:])]
+    labels = answers.labels(name, draws.shape[2:])
     draws = draws.reshape(*draws.shape[:2], -1).astype(float)
     if known_ess is None:
         ess, rhat = ess_and_rhat(draws)

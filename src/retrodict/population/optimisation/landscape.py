@@ -68,9 +68,7 @@ class Landscape:
         return float(-np.square(sds[~self._unit]).sum() / 2)
 
     def log_prior(self, z: np.ndarray) -> np.ndarray:
-        if self.of_z:
-            return log_normal(z)
-        return np.array([self.problem.prior.log_density(row) for row in z], dtype=float)
+        return log_normal(z) if self.of_z else self.problem.prior.log_density(z)
 
     def spots(self, y: np.ndarray) -> list[Spot]:
         """Run the model."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from retrodict.errors import InputError
 from retrodict.problem.arrays import real_array, require
+from retrodict.results.answers import labels
 from retrodict.runtime.driver import Driver, Request
 from retrodict.runtime.folder import fingerprint
 from retrodict.runtime.job import Job
@@ -36,8 +37,7 @@ class Layout:
 
     @property
     def labels(self) -> list[str]:
-        shapes = self.shapes.items()
-        return [f"{n}{list(i)}" if i else n for n, shape in shapes for i in np.ndindex(shape)]
+        return [label for name, shape in self.shapes.items() for label in labels(name, shape)]
 
     def flatten(self, place: str, x: Any) -> np.ndarray:
         given = Layout.of(place, x)

@@ -16,10 +16,11 @@ from retrodict.population.outcome import failure_table
 from retrodict.population.rare.inputs import LOST_SCORES, Inputs, Margin
 from retrodict.population.rare.search import Search
 from retrodict.population.weights import resample
-from retrodict.results.answers import columns, scalars, store, verdict
+from retrodict.results.answers import columns, labels, scalars, store, verdict
 from retrodict.results.result import Result
+from retrodict.results.sheets import write_tables
 from retrodict.runtime.driver import Driver, Exhausted
-from retrodict.runtime.folder import atomic, fingerprint
+from retrodict.runtime.folder import fingerprint
 from retrodict.runtime.job import Folder, Job
 from retrodict.runtime.model import Model
 
@@ -243,14 +244,12 @@ def _save(answer: FailureProbability, driver: Driver) -> None:
     if driver.path is None:
         return
     samples = {
-        f"{name}{list(index)}" if index else name: values[:, *index]
+        label: values[:, *index]
         for name, values in answer.samples.items()
-        for index in np.ndindex(values.shape[1:])
+        for label, index in zip(
+            labels(name, values.shape[1:]), np.ndindex(values.shape[1:]), strict=True
+        )
     }
-    tables = {SAMPLES_FILE: pd.DataFrame(samples)}
-    if driver.failures:
-        tables["failures.csv"] = failure_table(driver)
-    for name, table in tables.items():
-        with atomic(driver.path / name) as temporary:
-            table.to_csv(temporary, index=False)
+    tables = {SAMPLES_FILE: pd.DataFrame(samples), "failures.csv": failure_table(driver)}
+    write_tables(driver.path, tables)
     store(answer, driver.path, samples=SAMPLES_FILE)
