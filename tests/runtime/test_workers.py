@@ -182,6 +182,20 @@ def test_runs_share_out_the_machine(monkeypatch):
     assert local_count(40, Needs.of({"nodes": 2, "cores": 64})) == 40
     with pytest.raises(rd.InputError, match="asks for 17 cores"):
         local_count(None, Needs(cores=17))
+    with pytest.warns(UserWarning, match="one at a time"):
+        assert local_count(8, Needs(cores=17)) == 1
+
+
+@pytest.mark.parametrize(("size", "advice"), [(2, 1), (8, 0)])
+def test_a_larger_batch_is_advised_once_if_workers_idle(driver, monkeypatch, recwarn, size, advice):
+    monkeypatch.setattr(dispatch, "_WORTH_STARTING", 0)
+    with (
+        ThreadPoolExecutor(8) as executor,
+        driver(lambda p: square(p["a"]), workers=executor) as opened,
+    ):
+        for _ in range(5):
+            opened.evaluate(Request({"a": np.arange(size)}))
+    assert sum("larger `batch`" in str(warning.message) for warning in recwarn) == advice
 
 
 def test_other_cores_start_while_a_slow_first_run_goes_on(monkeypatch, tmp_path, wait_until):

@@ -40,6 +40,7 @@ def main(
 ) -> None:
     """Bayesian inversion: measurements in, plausible causes out, with honest uncertainty."""
     _keep_compiled_code()
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
 
 
 @app.command()

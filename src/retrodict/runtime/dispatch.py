@@ -38,7 +38,7 @@ _PATIENCE = 2.0  # Workers start beside a first run that lasts longer.
 _POLL = 0.1
 _LONG_WAIT = 60.0
 
-_SMALL_ROUNDS = 4
+_TELLING_ROUNDS = 3
 
 
 class _Flight(NamedTuple):
@@ -62,7 +62,8 @@ class Dispatcher:
         self._queue: deque[Task] = deque()
         self._flights: dict[Future[Any], _Flight] = {}
         self._landed: SimpleQueue[Future[Any]] = SimpleQueue()
-        self.meter, self._small_rounds = Meter(), 0
+        self.meter, self._advised = Meter(), False
+        self._rounds = self._tasks = self._turns = 0
         self._counted = self._staffed = time.monotonic()
         self._capacity, self._own_run = 0.0, math.inf
 
@@ -92,7 +93,7 @@ class Dispatcher:
         """Answer all the tasks. `go_on` is called before more are begun, and raises to give up."""
         self._queue = deque(tasks)
         self.meter.next_round()
-        self._advise()
+        pieces = self._pieces()
         try:
             while self._queue or self._flights:
                 go_on()
@@ -106,16 +107,22 @@ class Dispatcher:
                     self._here, self._may_spread = True, False
         finally:
             self._recall()
+        self._advise(pieces)
 
-    def _advise(self) -> None:
-        """Say once if slow rounds keep being too small for the workers."""
-        idle = (self.meter.pace or 0) > _WORTH_STARTING and 2 * self._pieces() <= self.slots
-        self._small_rounds += idle and self._workers is not None
-        if self._small_rounds == _SMALL_ROUNDS:
-            self._small_rounds += 1
+    def _advise(self, pieces: int) -> None:
+        """Say once if rounds have been too small to fill even half of the workers' turns."""
+        if self._advised or not self.slots:
+            return
+        self._rounds += 1
+        self._tasks += pieces
+        self._turns += self.slots * math.ceil(pieces / self.slots)
+        telling = self._rounds >= _TELLING_ROUNDS and self.meter.seconds > _WORTH_STARTING
+        if telling and 2 * self._tasks <= self._turns:
+            self._advised = True
             warnings.warn(
-                f"Rounds of {self._pieces()} tasks leave most of the {self.slots} workers idle. "
-                "Use fewer workers, or a larger `batch` in the next study.",
+                f"Rounds of about {self._tasks / self._rounds:.0f} tasks leave most of the "
+                f"{self.slots} workers idle. Use fewer workers or, in the next study, a larger "
+                "`batch` (for TMCMC, `population`).",
                 stacklevel=2,
             )
 

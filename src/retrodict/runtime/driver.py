@@ -54,6 +54,8 @@ class Driver:
         The runs and rounds answered so far, from the journal too.
     failures
         The `p` and the message of each failed run.
+    conditions
+        The names in any `p` that are conditions.
     """
 
     def __init__(
@@ -69,6 +71,7 @@ class Driver:
         check_workers(job.caller, job.workers)
         self.evaluations = self.rounds = 0
         self.failures: list[tuple[dict[str, Any], str]] = []
+        self.conditions: set[str] = set()
         self.path = None if job.out is None else Path(job.out)
         self._model, self._job, self._allow_nan = model, job, allow_nan
         self._kind, self._identity, self._settings = kind, identity, settings
@@ -114,10 +117,8 @@ class Driver:
         """One round: the runs of each request, in order. Raises Exhausted at a limit."""
         size = sum(request.size for request in requests)
         if size > self.allowance:
-            self._stop(
-                f"The next {size:,} runs would pass "
-                f"max_evaluations={self._job.max_evaluations:.0f}. Raise it"
-            )
+            runs, limit = "run" if size == 1 else f"{size:,} runs", self._job.max_evaluations
+            self._stop(f"The next {runs} would pass max_evaluations={limit:.0f}. Raise it")
         sheets = [self._sheet(request) for request in requests]
         self._tally = self.evaluations, len(self.failures), sheets
         if tasks := [task for sheet in sheets for task in sheet.tasks]:
@@ -247,6 +248,7 @@ class Driver:
                 f"{self._job.caller}: the model is stochastic, and this method needs the same "
                 "answer each time. Give a plain function, with a fixed seed inside."
             )
+        self.conditions.update(request.conditions)
         parameters = {name: np.asarray(c, dtype=float) for name, c in request.parameters.items()}
         seeds = np.asarray(request.seeds) if self._stochastic else None
         if not parameters and not self._stochastic:  # Without its seeds it would lose its size.

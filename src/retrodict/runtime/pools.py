@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -95,7 +96,15 @@ def local_count(workers: Any, needs: Needs) -> int:
     """How many runs go side by side on this machine, for a count of workers or None."""
     if needs.batch_job:
         return int(workers or _BATCH_JOBS)
-    room = needs.fit(machine_cores(), len(visible_gpus()) if needs.gpus else 0, "this machine")
+    cores = machine_cores()
+    if workers is not None and needs.cores > cores:  # A cluster's study, tried on a laptop.
+        warnings.warn(
+            f"resources: each run asks for {needs.cores} cores, and this machine has {cores}. "
+            "Runs will go one at a time, and take longer.",
+            stacklevel=1,
+        )
+        cores = needs.cores
+    room = needs.fit(cores, len(visible_gpus()) if needs.gpus else 0, "this machine")
     if workers is None:
         return room
     # More workers than cores suit a model that waits, so a plain count is taken at its word.
