@@ -279,3 +279,65 @@ def test_reading_a_withheld_noise_parameter_is_explained():
     )
     with pytest.raises(rd.InputError, match="shared="):
         sample(problem)
+
+
+@both
+def test_a_flat_likelihood_of_any_height_converges(method):
+    result = sample(rd.Problem(PRIOR, log_likelihood=lambda p: -3.3), method=method, ess=50)
+    assert result.converged, result.warnings
+
+
+@both
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_huge_negative_log_likelihood_stands_for_minus_infinity(method):
+    def results(impossible):
+        problem = rd.Problem(
+            PRIOR, log_likelihood=lambda p: -(p["a"] ** 2) if p["b"] > 0 else impossible
+        )
+        result = sample(problem, method=method, ess=50)
+        return result.evaluations, result.log_evidence
+
+    assert results(-1e300) == results(-np.inf)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_huge_outputs_overflow_nothing():
+    problem = fitted(lambda p: line(p) if p["a"] > -0.5 else np.full(8, 1e150))
+    check_line(sample(problem, ess=50), 0.09 * np.eye(8))
+
+
+def test_a_model_that_gives_only_nan_is_told_so():
+    with pytest.raises(rd.InputError, match="first failure: The model returned nan"):
+        sample(fitted(lambda p: np.nan * X))
+
+
+def test_a_model_that_breaks_down_has_every_failure_counted():
+    calls = []
+
+    def model(p):
+        calls.append(1)
+        assert len(calls) <= 600
+        return rd.Estimate(line(p), 0.01)
+
+    result = sample(fitted(model), method=rd.TMCMC(population=128), max_evaluations=2500)
+    assert not result.converged
+    assert f"{len(calls) - 600:,} failed" in result.summary()
+    assert len(result.failures) == 1000
+
+
+def test_failures_list_no_grid_of_conditions():
+    conditions = {"load": 2, "times": np.arange(100)}
+    only = rd.Experiment(data=Y, noise=rd.Noise(constant=0.3), conditions=conditions)
+    result = sample(rd.Problem(PRIOR, model=failing_above(3), experiments={"only": only}), ess=50)
+    assert list(result.failures) == ["a", "b", "load", "failure"]
+
+
+def test_noise_that_shrinks_to_nothing_is_not_called_converged():
+    prior, noise = PRIOR | {"sigma": rd.halfnormal(1)}, rd.Noise(constant="sigma")
+    result = sample(rd.Problem(prior, model=lambda p: Y, data=Y, noise=noise), ess=50)
+    assert "matches the data exactly" in " ".join(result.warnings)
+
+
+def test_a_run_cut_short_invents_no_further_modes():
+    (warning,) = sample(fitted(sd=0.05), max_evaluations=110).warnings
+    assert "max_evaluations" in warning

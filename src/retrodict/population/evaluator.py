@@ -28,6 +28,7 @@ class Evaluator:
         self.cost = len(problem.requests(np.zeros((1, problem.dimension))))  # Runs a point.
         self._seeds = np.random.default_rng([seed, 1])
         self._share: float | None = None if problem.stochastic else 0.0
+        self._reports = False
 
     def __call__(self, z: np.ndarray) -> Points:
         return self.repeated(z, 1).points()
@@ -48,6 +49,10 @@ class Evaluator:
         """As many of `points` as `max_evaluations` allows, and at least one."""
         return int(max(1, min(points, self.driver.allowance / (self.cost * repeats))))
 
+    def first_failure(self) -> str:
+        """A sentence to end a message with, or nothing if no run has failed."""
+        return "".join(f" The first failure: {text}" for _, text in self.driver.failures[:1])
+
     def _run(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
         # Floats are drawn one by one, so that seeds do not depend on where batches end.
         seeds = (self._seeds.random(len(z)) * 2**52).astype(np.int64)
@@ -56,7 +61,10 @@ class Evaluator:
         for row, message in outputs.failures.items():
             if not any(runs[row].failure for runs in answers):
                 self.driver.reject(requests[0].point(row), message)
-        return outputs.values, outputs.variances, np.isin(np.arange(len(z)), [*outputs.failures])
+        self._reports |= (variances := outputs.variances) is not None
+        if self._reports and variances is None:  # Every run of this round may have failed.
+            variances = np.zeros_like(outputs.values)
+        return outputs.values, variances, np.isin(np.arange(len(z)), [*outputs.failures])
 
 
 @contextmanager

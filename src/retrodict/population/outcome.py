@@ -2,17 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from retrodict.population.points import Points
 from retrodict.problem.problem import Problem
+from retrodict.results.answers import scalars
 from retrodict.results.result import RESULT_FILE, Result, load
 from retrodict.runtime.driver import Driver
 
 _TOLERATED_LOSS = 0.005
 _LISTED_FAILURES = 1000
+_LONGEST_CONDITION = 16
+_ROUNDING = 1e-12  # Noise below this share of the data is lost in a model's arithmetic.
 
 
 @dataclass
@@ -43,6 +47,11 @@ def conclude(outcome: Outcome, problem: Problem, driver: Driver, method: str, se
         )
     elif driver.failures:
         notes.append("Parameters at which the model failed were rejected: see result.failures.")
+    if _noise_vanishes(problem, points):
+        warnings.append(
+            "The fitted noise has shrunk to rounding error: the model matches the data exactly, "
+            "so there is no proper posterior. Add noise to made-up data, or fix the noise level."
+        )
     result = Result.from_draws(
         {name: values[None] for name, values in problem.prior.batch(points.z).items()},
         {"log_likelihood": points.score[None]} if problem.discrepancy is None else {},
@@ -60,6 +69,7 @@ def conclude(outcome: Outcome, problem: Problem, driver: Driver, method: str, se
         ess=outcome.ess,
         notes=notes,
         tables={"stages": pd.DataFrame(outcome.stages), "failures": failure_table(driver)},
+        failed=len(driver.failures),
     )
     if driver.path is not None:
         stored = load(driver.path) if (driver.path / RESULT_FILE).exists() else None
@@ -68,15 +78,25 @@ def conclude(outcome: Outcome, problem: Problem, driver: Driver, method: str, se
     return result
 
 
+def _noise_vanishes(problem: Problem, points: Points) -> bool:
+    if not (problem.has_residuals and problem.observations.names) or points.values is None:
+        return False
+    if problem.stochastic or points.variances is not None:
+        return False
+    seen = ~np.isnan(problem.observed)
+    variances = problem.variances(points.z[:1], points.values[:1])[0, seen]
+    return bool(np.sqrt(variances.max()) < _ROUNDING * abs(problem.observed[seen]).max())
+
+
 def failure_table(driver: Driver) -> pd.DataFrame:
     """The inputs and message of each failed run, or of the last thousand."""
+
+    def listed(name: str, value: Any) -> bool:
+        # A column for each point of a grid says nothing, and takes minutes to store.
+        return name not in driver.conditions or np.size(value) <= _LONGEST_CONDITION
+
     return pd.DataFrame(
-        {
-            f"{name}{list(index)}" if index else name: np.asarray(value)[index].item()
-            for name, value in inputs.items()
-            for index in np.ndindex(np.shape(value))
-        }
-        | {"failure": message}
+        scalars({k: v for k, v in inputs.items() if listed(k, v)}) | {"failure": message}
         for inputs, message in driver.failures[-_LISTED_FAILURES:]
     )
 

@@ -14,6 +14,7 @@ from retrodict.population.staged import LogFactor, Stage, metropolis
 from retrodict.population.weights import effective_size
 
 _DRIFT = 2.5  # In standard errors of the mean log density.
+_LOWEST = -1e70  # The fourth power of a lower score would overflow.
 
 
 @dataclass(frozen=True)
@@ -171,11 +172,17 @@ class MixtureKernel:
 
 def _correlation(start: Points, end: Points) -> float:
     """The largest correlation of a coordinate or the score with its start, less sampling noise."""
-    before, after = (np.column_stack([points.z, points.score]) for points in (start, end))
-    before, after = before - before.mean(axis=0), after - after.mean(axis=0)
+    before, after = _centred(start), _centred(end)
     scale = np.sqrt(np.square(before).sum(axis=0) * np.square(after).sum(axis=0))
     # A flat score has nothing to forget, but chains that all began at one point have everything.
     varies = np.ptp(start.score) > 0 or np.ptp(start.z, axis=0).any()
     correlations = (before * after).sum(axis=0) / np.where(scale > 0, scale, np.inf)
     noise = np.sqrt(np.log(len(scale)) / len(start))
     return float(correlations.max() - noise) if varies else 1.0
+
+
+def _centred(points: Points) -> np.ndarray:
+    """Coordinates and scores about their means. Rounding must not make a flat score vary."""
+    score = np.maximum(points.score, _LOWEST) if np.ptp(points.score) else np.zeros(len(points))
+    columns = np.column_stack([points.z, score])
+    return columns - columns.mean(axis=0)

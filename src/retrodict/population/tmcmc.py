@@ -96,6 +96,7 @@ class TMCMC:
             raise InputError(
                 f"The likelihood is above zero at {possible} of {self.population} draws from the "
                 "prior. Narrow the prior to where the model works, or raise TMCMC(population=)."
+                + evaluate.first_failure()
             )
         return points
 

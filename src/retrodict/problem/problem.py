@@ -24,6 +24,8 @@ from retrodict.runtime.model import Model, declared, is_stochastic, is_vectorize
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_IMPOSSIBLE = -1e30  # Programs write such log-likelihoods, or lower ones, for −inf.
+
 
 def differentiable(fn: Callable[P, R]) -> Callable[P, R]:
     """Mark a model or log-likelihood as JAX code, which gradient methods may trace."""
@@ -229,7 +231,7 @@ class Problem:
         """
         total = np.full(len(values), -np.inf)
         if self.data is None:
-            return np.where(np.isnan(values[:, 0]), total, values[:, 0])
+            return np.where(values[:, 0] > _IMPOSSIBLE, values[:, 0], total)
         self._require("a likelihood", self.has_residuals)
         good = (np.isfinite(values) | np.isnan(self.observed)).all(axis=1)
         if not good.all():

@@ -144,6 +144,7 @@ class Emulation:
         if self._reached() < 20:
             best = max(self._search.regions, key=lambda region: region.log_mass(0))
             return replace(unfinished(self._evaluate.problem, best.cloud, limit), stages=self._rows)
-        outcome = self._outcome()
+        # The search has not seen the last runs, so its doubts would be out of date.
+        outcome = replace(Weighing(self._samples, self._seed).outcome(), stages=self._rows)
         outcome.warnings.insert(0, f"{limit} The ESS is {outcome.ess:.0f}, of {self._ess:g} asked.")
         return outcome

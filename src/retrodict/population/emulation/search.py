@@ -56,6 +56,7 @@ class Search:
             raise InputError(
                 f"The likelihood is above zero at only {self.archive.good.sum()} of {count} draws "
                 "from the prior. Narrow the prior to where the model works."
+                + self._evaluate.first_failure()
             )
         if lent := borrowed(self._problem, self._evaluate.driver):
             self.archive = self.archive.extended(lent)
