@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/retrodict plasma reconstruct $(DEMO)/shot.csv --machine $(DEMO)/machine.toml --out $(DEMO)/run
 
 test: .venv/installed-test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
