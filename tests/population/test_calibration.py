@@ -341,3 +341,16 @@ def test_noise_that_shrinks_to_nothing_is_not_called_converged():
 def test_a_run_cut_short_invents_no_further_modes():
     (warning,) = sample(fitted(sd=0.05), max_evaluations=110).warnings
     assert "max_evaluations" in warning
+
+
+def test_a_program_with_the_wrong_output_is_refused_after_three_runs(tmp_path):
+    def fit(*words):
+        script = f"echo run >> {tmp_path / 'log'}; echo {' '.join(words)}"
+        program = rd.Program(["sh", "-c", script])
+        problem = rd.Problem(PRIOR, model=program, data=[1, 2], noise=rd.Noise(constant=1))
+        return sample(problem, out=tmp_path / "run", max_evaluations=64)
+
+    with pytest.raises(rd.InputError, match="shape"):
+        fit("{{ a }}", "{{ b }}", "0")
+    assert len((tmp_path / "log").read_text().split()) == 3
+    assert fit("{{ a }}", "{{ b }}").evaluations == 64

@@ -62,7 +62,7 @@ def _write_outputs(problem: Any, home: Path, result: Any, folder: Path) -> None:
     for index in range(len(result.stages)):
         with np.load(folder / "stages" / f"{index:03d}.npz") as stage:
             z, exponent = stage["latent"], stage["exponent"]
-            log_prior = list(map(problem.prior.log_density, z))
+            log_prior = problem.prior.log_density(z)
             columns = [*problem.prior.batch(z).values(), stage["log_likelihood"], log_prior]
         np.savetxt(text := io.StringIO(), np.column_stack(columns), fmt="%.17g")
         texts[f"curgen_db_{index:03d}.txt"] = text.getvalue()

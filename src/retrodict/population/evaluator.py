@@ -29,6 +29,8 @@ class Evaluator:
         self._seeds = np.random.default_rng([seed, 1])
         self._share: float | None = None if problem.stochastic else 0.0
         self._reports = False
+        if problem.discrepancy is None:
+            driver.misfit = problem.misfit
 
     def __call__(self, z: np.ndarray) -> Points:
         return self.repeated(z, 1).points()

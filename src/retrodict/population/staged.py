@@ -68,7 +68,7 @@ def stages(
         weights = normalised(log_weights)
         # A family's errors add before they are squared, and go with those of its parent's family.
         errors = np.bincount(stage.family, weights - 1 / len(weights), len(inherited))
-        variance = errors @ errors + 2 * max(float(errors @ inherited), 0)
+        variance = float(errors @ errors) + 2 * max(float(errors @ inherited), 0)
         parents = resample(weights, chains or len(points), rng)
         states = kernel(stage.points, weights, parents, log_factor)
         inherited = errors[stage.family]

@@ -208,6 +208,15 @@ class Problem:
             self.check_failure("\n".join(parts[-1].failures.values()))
         return outputs.join(parts)
 
+    def misfit(self, experiment: int, run: Run) -> str | None:
+        """Why a run's output cannot be compared with an experiment's data, if it cannot."""
+        trial = self.trials[experiment]
+        try:
+            outputs.read([run], trial, trial.share(self.data))
+        except InputError as error:
+            return str(error)
+        return None
+
     def check_failure(self, failure: str) -> None:
         """Raise InputError if this text shows that the model read a withheld parameter."""
         for trial in self.trials:

@@ -56,6 +56,9 @@ class Driver:
         The `p` and the message of each failed run.
     conditions
         The names in any `p` that are conditions.
+    misfit
+        May be set to say why a run of a round's nth request is of no use, or None if it is. The
+        first runs of a model that is `checked_first` must pass it.
     """
 
     def __init__(
@@ -72,6 +75,7 @@ class Driver:
         self.evaluations = self.rounds = 0
         self.failures: list[tuple[dict[str, Any], str]] = []
         self.conditions: set[str] = set()
+        self.misfit: Callable[[int, Run], str | None] = lambda request, run: None
         self.path = None if job.out is None else Path(job.out)
         self._model, self._job, self._allow_nan = model, job, allow_nan
         self._kind, self._identity, self._settings = kind, identity, settings
@@ -124,7 +128,7 @@ class Driver:
         if tasks := [task for sheet in sheets for task in sheet.tasks]:
             dispatcher = self._workers(sheets[0].request)
             if not self.evaluations and declared(self._model, "checked_first"):
-                tasks = self._check_first(dispatcher, tasks)
+                tasks = self._check_first(dispatcher, sheets, tasks)
             dispatcher.run(tasks, self._go_on)
             if self._journal:
                 self._journal.save()
@@ -256,7 +260,9 @@ class Driver:
         calls = vectorized_calls(request.size) if self._vectorized else None
         return Sheet(Request(parameters, request.conditions, seeds), calls, self._journal)
 
-    def _check_first(self, dispatcher: Dispatcher, tasks: list[Task]) -> list[Task]:
+    def _check_first(
+        self, dispatcher: Dispatcher, sheets: list[Sheet], tasks: list[Task]
+    ) -> list[Task]:
         """Make runs one at a time until one succeeds. Returns the other tasks."""
         if self._vectorized or (self._journal and self._journal.answers()):
             return tasks
@@ -264,8 +270,10 @@ class Driver:
         for count, task in enumerate(singles[:_TRIES], 1):
             dispatcher.run([task], self._go_on)
             sheet = cast(Sheet, task.source)
-            if (failure := sheet.runs[task.rows[0]].failure) is None:
+            run = sheet.runs[task.rows[0]]
+            if (failure := run.failure or self.misfit(sheets.index(sheet), run)) is None:
                 break
+            self._worthless += run.failure is None
             if count == _TRIES:
                 point = sheet.request.point(task.rows[0])
                 self._refuse(f"the model's first {_TRIES} runs all failed", point, failure)

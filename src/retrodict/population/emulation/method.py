@@ -41,4 +41,9 @@ class Emulated:
                 method = "TMCMC"
                 outcome = TMCMC().temper(evaluate, ess, np.random.default_rng([job.seed, 4]))
                 outcome.notes.append(f"Emulation was given up after {runs:,} runs, for TMCMC.")
+                if runs and not problem.stochastic:
+                    outcome.notes.append(
+                        "If the model is random, say so with rd.stochastic, or with {{ seed }} in "
+                        "a program's input. That takes far fewer runs."
+                    )
             return conclude(outcome, problem, evaluate.driver, method, job.seed)
