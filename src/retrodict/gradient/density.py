@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Literal
 from threadpoolctl import ThreadpoolController
 
 from retrodict.gradient.checkpoints import Arrays, Checkpoints
@@ -173,7 +174,11 @@ def _nested(jaxpr: Any) -> Iterator[Any]:
 
 def _single_precision(jaxpr: Any) -> list[str]:
     """A note on closed-over float32 arrays. Those that need few of their digits are exact."""
-    arrays = [np.asarray(c) for c in jaxpr.consts if getattr(c, "dtype", None) == np.float32]
+    constants = []
+    for part in _nested(jaxpr):
+        literals = (v.val for e in part.eqns for v in e.invars if isinstance(v, Literal))
+        constants += [*getattr(part, "consts", []), *(c for c in literals if np.ndim(c))]
+    arrays = [np.asarray(c) for c in constants if getattr(c, "dtype", None) == np.float32]
     shapes = [str(array.shape) for array in arrays if (np.frexp(array)[0] * 2**16 % 1).any()]
     if not shapes:
         return []
