@@ -11,15 +11,19 @@ import numpy as np
 from numpy.polynomial import hermite_e
 from scipy import special, stats
 
+from retrodict.population.abc.coordinates import whitened
 from retrodict.population.abc.discrepancy import FEW
 from retrodict.population.mixture import matrix_root
-from retrodict.population.weights import moments
+from retrodict.population.weights import moments, normalised
 
 _CHANCES = 0.002, 0.05  # Of taking noise for a slope, and for a curvature.
 _CURVED = 3  # The directions in which a curvature is sought.
 # The share of a curvature's effect at the data that is applied. All of it would quadruple the
 # variance of the mean, for a bias that the check keeps small.
 _TRUST = 0.5
+_LOCAL = 2.0  # The reach, in the window's sds, of the fit that learns summaries.
+_CLEAR = 3.5  # The standard errors at which one of its coefficients counts.
+_CORE = 6.0  # The variance of the kernel that picks out a posterior's bulk, beside its own.
 _FALSE_ALARM = 0.02
 
 
@@ -50,7 +54,7 @@ class Adjustment:
         # The last row stands for the data.
         x = (np.vstack([offsets, 0 * offsets[0]]) - weights @ offsets) @ axes
         squares = np.square(x).sum(axis=1)
-        if squares[-1] > np.quantile(squares, 0.995):
+        if weights @ (squares[:-1] >= squares[-1]) < 0.002:
             return None  # Beyond the cloud a regression would be a guess.
         slopes = (weights * x[:-1].T) @ (z - weights @ z)
         blocks = x, _curvatures(x, slopes / z.std(axis=0), weights)
@@ -58,7 +62,7 @@ class Adjustment:
             *(_adjusted(y, blocks, weights) for y in z.T), strict=True
         )
         values = np.column_stack(columns)
-        metric = axes @ slopes @ np.linalg.inv(matrix_root(moments(values, weights)[1])).T
+        metric = axes @ slopes @ np.linalg.inv(_bulk(values, weights)).T
         return cls(values, weights, float(min(size, *sizes)), metric, max(bends), sum(roughs))
 
 
@@ -68,8 +72,7 @@ def trend(z: np.ndarray, remoteness: np.ndarray, weights: np.ndarray) -> float:
     If the adjustment is right, they share one distribution. This is a smooth test of the centre,
     spread, skew and tails of each parameter, of each whitened one, and of the radius.
     """
-    mean, covariance = moments(z, weights)
-    white = np.linalg.solve(matrix_root(covariance), (z - mean).T)
+    white = whitened(z, weights).T
     columns = [*z.T, *white[1:], np.square(white).sum(axis=0)]
     scores = special.ndtri(np.clip([ranks(column, weights) for column in columns], 0.002, 0.998))
     shapes = hermite_e.hermevander(scores.T, 4)[..., 1:].reshape(len(z), -1)
@@ -87,20 +90,46 @@ def ranks(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return (np.cumsum(masses) - masses / 2)[index]
 
 
+def _bulk(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A root of the covariance, but for what a long, thin tail adds to it."""
+    central, loss = weights, 1 + 1 / _CORE
+    for _ in range(3):
+        squares = np.square(whitened(values, central)).sum(axis=1)
+        central = normalised(np.log(weights + 1e-300) - squares / (2 * _CORE * loss))
+    return matrix_root(loss * moments(values, central)[1])
+
+
 def _axes(z: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Columns that take summaries to uncorrelated ones of unit variance."""
     centred = offsets - weights @ offsets
-    varies, many = np.ptp(offsets, axis=0) > 0, offsets.shape[1] > FEW
-    scale = varies / (1.0 if many else np.sqrt(weights @ np.square(centred)) + 1e-300)
-    _, values, vectors = np.linalg.svd(np.sqrt(weights)[:, None] * centred * scale, False)
-    kept = values > (0.03 if many else 1e-6) * values[0]
-    axes = (scale * vectors[kept] / values[kept, None]).T
-    if not many:
-        return axes
-    # Each regressor adds error, so of many only those that bear on the parameters are used.
-    axes, z = axes[:, : 2 * FEW], z - weights @ z
-    correlations = (weights * (centred @ axes).T) @ z / np.sqrt(weights @ np.square(z))
-    return axes[:, np.abs(correlations).max(axis=1) > 3 * np.sqrt(weights @ weights)]
+    basis = np.eye(offsets.shape[1]) if offsets.shape[1] <= FEW else _scores(z, offsets, weights)
+    reduced = centred @ basis
+    scale = (np.ptp(reduced, axis=0) > 0) / (np.sqrt(weights @ np.square(reduced)) + 1e-300)
+    _, values, vectors = np.linalg.svd(np.sqrt(weights)[:, None] * reduced * scale, False)
+    kept = values > 1e-6 * values.max(initial=0)
+    return basis @ (scale * vectors[kept] / values[kept, None]).T
+
+
+def _scores(z: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Columns that take many outputs to one summary for each parameter, its least-squares score.
+
+    Each further regressor would add error. The outputs are regressed on the parameters, which
+    needs no importance weights, so that the directions are known far better than the draws.
+    """
+    # It is the far simulations that raise a principal component clear of the noise.
+    _, values, vectors = np.linalg.svd(offsets - offsets.mean(axis=0), False)
+    basis = vectors[values > 0.01 * values[0]][: 2 * FEW].T
+    white = whitened(z, weights)
+    roots = np.exp(-np.square(white).sum(axis=1, keepdims=True) / (4 * _LOCAL**2))
+    design, x = roots * np.column_stack([np.ones(len(z)), white]), roots * (offsets @ basis)
+    project = np.linalg.pinv(design)
+    residuals = x - design @ (project @ x)
+    slopes, errors = project[1:] @ x, np.sqrt(np.square(project[1:]) @ np.square(residuals))
+    kept = (np.abs(slopes) > _CLEAR * errors).any(axis=0)
+    residuals = residuals[:, kept]
+    noise = residuals.T @ residuals
+    noise *= np.square(noise) > _CLEAR**2 * np.square(residuals).T @ np.square(residuals)
+    return basis[:, kept] @ np.linalg.pinv(noise) @ slopes[:, kept].T
 
 
 def _curvatures(x: np.ndarray, slopes: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -150,9 +179,14 @@ def _adjusted(y: np.ndarray, blocks: Sequence[np.ndarray], weights: np.ndarray) 
     bent = weights * (x[:-1, straight:] @ x[-1, straight:])
     influence = weights * (1 + x[:-1, :straight] @ x[-1, :straight]) + _TRUST * bent
     variance = weights @ np.square(scaled)
+    # A tail that rests on a few heavy draws unsettles the variance sooner than the mean.
+    excess = np.square(scaled) - variance
     return _Column(
         influence @ y + scaled,
-        variance / np.square(influence * residuals).sum(),
+        min(
+            variance / np.square(influence * residuals).sum(),
+            weights @ np.square(excess) / np.square(weights * excess).sum(),
+        ),
         (abs(bent @ y) - np.linalg.norm(bent * residuals)) / np.sqrt(variance),
         np.square(slopes[straight:]).sum() / variance + weights @ np.square(log_factors),
     )

@@ -5,6 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from retrodict.population.mixture import matrix_root
+from retrodict.population.weights import moments
 from retrodict.problem.priors import Priors
 
 Coordinates: TypeAlias = Callable[[np.ndarray], np.ndarray]
@@ -20,6 +22,12 @@ def plain_coordinates(prior: Priors) -> Coordinates:
 
     square = values(np.zeros((1, prior.size))).size == prior.size
     return values if square and not prior.has_density else prior.natural
+
+
+def whitened(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Rows with no mean, and a unit covariance, under the weights."""
+    mean, covariance = moments(values, weights)
+    return np.linalg.solve(matrix_root(covariance), (values - mean).T).T
 
 
 def invert(coordinates: Coordinates, wanted: np.ndarray, start: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from retrodict.population.evaluator import evaluating
 from retrodict.population.outcome import Outcome, conclude, unfinished
 from retrodict.population.points import Points
 from retrodict.population.staged import stages
-from retrodict.population.weights import effective_size, resample
+from retrodict.population.weights import resample
 from retrodict.problem.problem import Problem
 from retrodict.results.result import Result
 from retrodict.runtime.driver import Exhausted
@@ -97,7 +97,7 @@ class _Run:
     simulations: Simulations
     cost: int
     adjustment: Adjustment | None = None
-    evidence: tuple[float, float, float] | None = None  # A tolerance, the log evidence, its error.
+    tolerance: float = np.inf  # Where the levels ended. The window may narrow further.
     table: list[dict[str, float]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -120,12 +120,12 @@ class _Run:
             )
         rule = Tolerances(simulations, settings.tolerance, self._adjustable)
         for stage in stages(first, -np.inf, rule, Leaps(simulations), simulations.rng, chains):
-            self.window.tolerance = -stage.level
+            self.tolerance = self.window.tolerance = -stage.level
             self.table.append(self._row(-stage.level, stage.log_mass))
             if len(self.table) > settings.max_levels + 1:
                 raise Exhausted("The run reached ABCSubSim(max_levels=). Raise it and run again.")
             driver.announce(f"level {len(self.table)}, tolerance {-stage.level:.3g}")
-        self.window.tolerance = rule.final
+        self.tolerance = self.window.tolerance = rule.final
         self.warnings += rule.warnings
         self.notes += rule.notes
 
@@ -135,18 +135,21 @@ class _Run:
         narrowings = 0
         while not self.warnings:
             rows, size = self._assess()
-            if self.adjustment and size > _CHECKED / 3 and window.narrow(rows, self.adjustment):
+            checkable = window.focused and size > 0.8 * _CHECKED
+            if self.adjustment and checkable and window.narrow(rows, self.adjustment):
                 if (narrowings := narrowings + 1) == _NARROWINGS:
                     self._abandon()
                 continue
-            if size >= max(ess, _CHECKED * bool(self.adjustment)):
+            if size >= ess and (not self.adjustment or (window.focused and size >= _CHECKED)):
                 return
+            if self.adjustment:
+                window.focus(rows, self.adjustment)
             if (spent := len(simulations.z) - start) * HOPELESS / 4 > max(size, 50):
                 self._abandon()
             left = int(simulations.driver.evaluations * (ess / size - 1) / 2)
             simulations.driver.announce(f"draws at tolerance {window.tolerance:.3g}", max(left, 0))
             count = max(1, min(max(batch, spent // 6), simulations.driver.allowance / self.cost))
-            simulations.run(simulations.proposals(rows), int(count))
+            simulations.run(simulations.proposals(rows, window.log_kernel(rows)), int(count))
             simulations.forget(window.tolerance)
 
     def outcome(self) -> Outcome:
@@ -163,8 +166,8 @@ class _Run:
             weights = self.adjustment.weights * np.isfinite(z[:, 0])
             weights[weights > 0] *= ~simulations.barred(rows, z[weights > 0])
         chosen = rng.permutation(resample(weights, 2 * len(rows), rng))
-        assert self.evidence is not None
-        tolerance, log_evidence, error = self.evidence
+        tolerance = self.tolerance
+        log_evidence, error = simulations.evidence(simulations.within(tolerance))
         table = [row for row in self.table if row["tolerance"] > tolerance]
         return Outcome(
             Points(
@@ -180,15 +183,12 @@ class _Run:
         )
 
     def _assess(self) -> tuple[np.ndarray, float]:
-        """The window's rows and their effective size, with the adjustment and evidence updated."""
+        """The window's rows and their effective size, with the adjustment updated."""
         rows = self.window.rows()
-        # Limits steer the proposal away from the rest of the tolerance, which the evidence needs.
-        if not self.window.limits:
-            self.evidence = self.window.tolerance, *self.simulations.evidence(rows)
         self.adjustment = self.window.adjustment(rows) if self.adjusting else None
         if self.adjustment:
             return rows, self.adjustment.ess
-        return rows, effective_size(self.simulations.log_weights(rows))
+        return rows, float(1 / np.square(self.window.weights(rows)).sum())
 
     def _adjustable(self, tolerance: float) -> bool:
         window = Window(self.simulations, tolerance)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import spatial
 
+from retrodict.population.abc.coordinates import whitened
 from retrodict.population.abc.discrepancy import Discrepancy
 from retrodict.population.mixture import Mixture, log_normal, matrix_root
 from retrodict.population.points import Points
@@ -17,9 +18,12 @@ from retrodict.runtime.driver import Driver, Run
 
 _COMPONENTS = 1, 2, 4, 8
 _NEAR = 3  # Near misses hold this many times the probability of the accepted simulations.
+# A proposal is fitted to a power of the weights, which sends it where earlier ones were too thin.
+# Far draws sway the moments most, so its loose part is drawn to them by the same power.
+_POWER = 1.5
 # Of the close, loose, wide and prior parts of a proposal. With noise, a simulation in the tails is
 # seldom accepted and then weighs heavily, so more must be made there.
-_SHARES = {True: (0.45, 0.43, 0.1, 0.02), False: (0.8, 0.13, 0.05, 0.02)}
+_SHARES = {True: (0.5, 0.46, 0.02, 0.02), False: (0.8, 0.13, 0.05, 0.02)}
 
 Pair: TypeAlias = Sequence[Mixture]
 
@@ -94,25 +98,31 @@ class Simulations:
         variance = 1 / effective_size(log_weights) - 1 / len(self.z)
         return float(np.logaddexp.reduce(log_weights)), float(np.sqrt(max(variance, 0)))
 
-    def proposals(self, rows: np.ndarray) -> Pair:
+    def proposals(self, rows: np.ndarray, log_kernel: np.ndarray | float = 0.0) -> Pair:
         """For each half, a density like that of the accepted rows, and of the near misses."""
         dimension, order = self.z.shape[1], np.argsort(self.distances)
-        fewest = 20 + 10 * dimension
+        fewest, log_weights = 20 + 10 * dimension, self.log_weights(np.arange(len(order)))
+        masses = np.logaddexp.accumulate(log_weights[order])
+        log_weights[rows] += log_kernel
         rows = rows if len(rows) >= fewest else order[:fewest]
-        mass = np.logaddexp.reduce(self.log_weights(rows)) + np.log(_NEAR)
-        count = np.searchsorted(np.logaddexp.accumulate(self.log_weights(order)), mass)
-        near = order[: max(count, fewest)]
+        count = np.searchsorted(masses, np.logaddexp.reduce(log_weights[rows]) + np.log(_NEAR))
+        near = order[: max(count, len(rows))]
 
-        def fit(chosen: np.ndarray, half: int) -> Mixture:
-            chosen = chosen[self.halves[chosen] != half]
-            return _plainest(self.z[chosen], flattened(self.log_weights(chosen), fewest), self.rng)
+        def fit(chosen: np.ndarray, logs: np.ndarray) -> Mixture:
+            return _plainest(self.z[chosen], flattened(logs, fewest), self.rng)
 
-        def blend(close: Mixture, loose: Mixture) -> Mixture:
+        def blend(half: int) -> Mixture:
+            inner, outer = (chosen[self.halves[chosen] != half] for chosen in (rows, near))
+            close = fit(inner, _POWER * log_weights[inner])
+            white = whitened(self.z[outer], flattened(log_weights[outer], fewest))
+            loose = fit(
+                outer, log_weights[outer] + _POWER * np.log1p(np.square(white).mean(axis=1))
+            )
             wide = loose.widened(1 + 1 / np.sqrt(dimension))
             parts = close, loose, wide, Mixture.standard(dimension)
             return Mixture.blend(list(zip(_SHARES[self.problem.stochastic], parts, strict=True)))
 
-        return [blend(fit(rows, half), fit(near, half)) for half in (0, 1)]
+        return [blend(half) for half in (0, 1)]
 
     def lost(self, rows: np.ndarray) -> float:
         """The share that failed runs would have had among these, judged by their neighbours."""

@@ -5,42 +5,47 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from retrodict.population.abc.adjustment import Adjustment, ranks, trend
+from retrodict.population.abc.adjustment import Adjustment, trend
 from retrodict.population.abc.coordinates import Coordinates, invert, plain_coordinates
 from retrodict.population.abc.simulations import Simulations
-from retrodict.population.weights import normalised, quantile_index
+from retrodict.population.weights import effective_size, normalised, quantile_index
 from retrodict.problem.arrays import Data
 
-_TAPER = 1.0
-_REACH = 2.2  # The typical shift, in posterior sds, up to which a regression is trusted.
-_BEND = 0.15  # The same for the effect of curvature.
+_WIDTH = 1.3  # The sd of the kernel on a regression's shifts, in posterior sds.
+_FOCUS = 120  # The effective size that a kernel must leave, for the next fit.
+_BEND = 0.15  # The effect of curvature, in posterior sds, up to which a regression is trusted.
 _OUTSIDE = 0.015  # The share of adjusted draws that may be dropped for leaving the support.
-_KEPT = 0.6  # Of the weight, each time that the window narrows.
+_KEPT, _SHRINK = 0.6, 0.85  # Of the weight, or of the width, each time that the window narrows.
 
 
 @dataclass
 class Window:
-    """Simulations within the `tolerance` whose summaries also meet each of the `limits`.
+    """Simulations within the `tolerance`, weighted by a Gaussian kernel on their summaries.
 
-    A limit is a metric and a radius. It mends a discrepancy that is strict about one summary and
-    lax about another, and leaves the posterior given the data's summaries as it is.
+    The kernel measures how far the adjustment would move a draw. It mends a discrepancy that is
+    strict about one summary and lax about another, and leaves the posterior given the data's
+    summaries as it is. It is `focused` once it has shrunk to its `width`.
     """
 
     simulations: Simulations
     tolerance: float
-    limits: list[tuple[np.ndarray, float]] = field(default_factory=list)
+    width: float = field(default_factory=lambda: _WIDTH, init=False)
+    focused: bool = field(default=False, init=False)
     describe: Callable[[Data], np.ndarray] | None = field(default=None, init=False)
+    _metric: np.ndarray | None = field(default=None, init=False)
     _coordinates: Coordinates | None = field(default=None, init=False)
     _offsets: dict[int, np.ndarray] = field(default_factory=dict, init=False)
 
     def rows(self) -> np.ndarray:
-        rows = self.simulations.within(self.tolerance)
-        for metric, radius in self.limits:
-            rows = rows[np.linalg.norm(self.offsets(rows) @ metric, axis=1) <= radius]
-        return rows
+        return self.simulations.within(self.tolerance)
+
+    def log_kernel(self, rows: np.ndarray) -> np.ndarray:
+        if self._metric is None:
+            return np.zeros(len(rows))
+        return -np.square(self.offsets(rows) @ self._metric).sum(axis=1) / 2
 
     def weights(self, rows: np.ndarray) -> np.ndarray:
-        return normalised(self.simulations.log_weights(rows))
+        return normalised(self.simulations.log_weights(rows) + self.log_kernel(rows))
 
     def offsets(self, rows: np.ndarray) -> np.ndarray:
         """The summaries of these rows, less the data's."""
@@ -59,11 +64,7 @@ class Window:
             self.describe = simulations.discrepancy.describer(examples)
         if self.describe is None:
             return None
-        # Any kernel of the distance will do. Far simulations come from the proposal's tails, so
-        # this one evens out the weights, besides leaning less on the regression.
-        weights = self.weights(rows)
-        weights *= np.exp(-_TAPER * ranks(simulations.distances[rows], weights))
-        return self._straightest(simulations.z[rows], self.offsets(rows), weights / weights.sum())
+        return self._straightest(simulations.z[rows], self.offsets(rows), self.weights(rows))
 
     def latent(self, rows: np.ndarray, adjustment: Adjustment) -> np.ndarray:
         """The last adjustment's draws as z, which keeps them in the support. NaN if none does."""
@@ -71,23 +72,36 @@ class Window:
             return adjustment.values
         return invert(self._coordinates, adjustment.values, self.simulations.z[rows])
 
+    def focus(self, rows: np.ndarray, adjustment: Adjustment) -> None:
+        """Shrink the kernel to its width, or as far towards it as these rows can bear."""
+        squares = np.square(self.offsets(rows) @ adjustment.metric).sum(axis=1)
+        log_weights = self.simulations.log_weights(rows)
+        least = min(_FOCUS, 0.7 * effective_size(log_weights))
+        for width in self.width * 1.1 ** np.arange(200):
+            if effective_size(log_weights - squares / (2 * width**2)) >= least:
+                break
+        self._metric, self.focused = adjustment.metric / width, width == self.width
+
     def narrow(self, rows: np.ndarray, adjustment: Adjustment) -> bool:
-        """Drop the farthest rows if they disagree with the nearest, and say whether they did."""
+        """Lean less on the farthest rows if they disagree with the nearest, and say whether so."""
         weights = adjustment.weights
-        moves = self.offsets(rows) @ adjustment.metric
-        shifts = np.linalg.norm(moves, axis=1)
+        shifts = np.linalg.norm(self.offsets(rows) @ adjustment.metric, axis=1)
         measures = self.simulations.distances[rows], shifts
-        by_distance, by_shift = (trend(adjustment.values, measure, weights) for measure in measures)
+        values = adjustment.values
+        if self._coordinates is None:
+            # A prior's map can mix the axes, and so make a bias of what looks harmless in z.
+            values = plain_coordinates(self.simulations.problem.prior)(np.clip(values, -8, 8))
+        by_distance, by_shift = (trend(values, measure, weights) for measure in measures)
         # A difference that is small beside the draws' own error is not worth more simulations.
         significant = max(by_distance, by_shift) ** 2 * adjustment.ess * (weights @ weights) > 1
-        stretched = np.linalg.norm(np.sqrt(weights)[:, None] * moves, 2) > _REACH
-        stretched |= adjustment.bend > _BEND
-        if not (significant or stretched):
+        if not (significant or adjustment.bend > _BEND):
             return False
-        if by_distance > by_shift and not stretched:
+        if significant and by_distance > by_shift:
             self.tolerance = _cut(measures[0], weights)
         else:
-            self.limits.append((adjustment.metric, _cut(shifts, weights)))
+            spread = np.sqrt(weights @ np.square(shifts))
+            self.width = _SHRINK * min(self.width, 2 * spread)
+            self.focus(rows, adjustment)
         return True
 
     def _straightest(
