@@ -237,12 +237,12 @@ def test_more_draws_go_on_from_a_finished_run(method, tmp_path):
 
 
 def test_lent_runs_shorten_a_changed_study(shared_data, tmp_path):
-    case = CASES["Kirby2"]()
-    sample(case.problem, out=tmp_path)
+    case = CASES["Rat42"]()
+    sample(case.problem, ess=100, out=tmp_path)
     changed = rd.Problem(
         case.prior, model=case.function, **case.fit | {"data": 1.001 * case.fit["data"]}
     )
-    alone, helped = sample(changed, seed=1), sample(changed, seed=1, reuse=tmp_path)
+    alone, helped = (sample(changed, ess=100, seed=1, reuse=r) for r in (None, tmp_path))
     assert helped.converged
     assert helped.rounds < alone.rounds
     error = np.hypot(alone.log_evidence_error, helped.log_evidence_error)
