@@ -19,8 +19,8 @@ from retrodict.population.mixture import log_normal, matrix_root
 class Region:
     """A `cloud` of z from the emulated posterior, tempered to `exponent`.
 
-    `drift` is its centre's last move, `peak` its best emulated log density, and `doubt` the
-    emulator's error on it, times the exponent. `record` is its highest exponent so far, and
+    `drift` is its centre's last move, `peak` its best emulated log density, `rise` that one's
+    last gain, and `doubt` the emulator's error on it, times the exponent. `record` is its highest exponent so far, and
     `stalls` counts the rounds that hardly raised that. It has not `mixed` if its cloud was still
     spreading.
     """
@@ -29,6 +29,7 @@ class Region:
     drift: np.ndarray
     exponent: float = 0.0
     peak: float = np.inf
+    rise: float = 0.0
     doubt: float = 0.0
     record: float = 0.0
     stalls: int = 0
@@ -78,7 +79,7 @@ class Region:
             return (
                 self.peak
                 + log_volume(self.cloud)
-                + hope * (self.doubt + np.sqrt(dimension)) / exponent
+                + hope * (self.rise + (self.doubt + np.sqrt(dimension)) / exponent)
             )
         return self.peak + log_volume(self.cloud) + dimension / 2 * np.log(exponent)
 

@@ -7,6 +7,7 @@ from scipy import special
 from scipy.stats import qmc
 
 from retrodict.errors import InputError
+from retrodict.population.emulation.advance import advance
 from retrodict.population.emulation.archive import Archive, borrowed
 from retrodict.population.emulation.mirrors import mirrors
 from retrodict.population.emulation.proposal import Proposal, propose
@@ -15,6 +16,8 @@ from retrodict.population.emulation.survey import (
     MOST_REGIONS,
     design,
     fewest_runs,
+    pruned,
+    scout,
     survey,
     unclaimed,
 )
@@ -40,6 +43,7 @@ class Search:
         self.regions = [Region(cloud, np.zeros(dimension))]
         self.exponents: list[float] = []  # The highest after each plan.
         self._tried = np.empty(0, int)
+        self._scouted = 0  # Each region that is found earns one more scout.
         self._mirrored = False
         self._climbing_doubts: list[str] | None = None
 
@@ -79,6 +83,7 @@ class Search:
         name = f"plan {len(self.exponents)} from {len(self.archive.runs)} runs"
         plan = self._evaluate.driver.remember(name, partial(self._plan, count))
         self.regions, self._tried = restored(plan), plan["tried"]
+        self._scouted = int(plan["scouted"])
         self.exponents.append(max(region.exponent for region in self.regions))
         if "design" not in plan:
             return Proposal(*(plan[field] for field in Proposal._fields))
@@ -121,13 +126,23 @@ class Search:
         step = len(self.exponents)
         rng = self._rng(3 + step)
         regions, tried = survey(self.regions, self.archive, self._tried, rng, early=step < 4)
+        scouted = self._scouted
+        if scouted < len(regions) < MOST_REGIONS and all(region.settled for region in regions):
+            scouts, scouted = scout(self.archive, regions, rng), scouted + 1
+            # An emulator of outputs sees far, but a log-likelihood's needs runs on the slope.
+            if self._problem.has_residuals:
+                regions = pruned(
+                    regions + [advance(s, self.archive, rng) for s in scouts], self.archive
+                )
+            else:
+                regions += scouts
         if all(region.settled for region in regions):
             runs = propose(regions, count, rng)._asdict()
         else:
             # A search that drags on gets larger rounds, since rounds cost time too.
             batch = int(self.batch * min(1.1 ** max(0, step - 8), 6))
             runs = {"design": design(regions, self.archive, batch)}
-        return stored(regions) | {"tried": tried} | runs
+        return stored(regions) | {"tried": tried, "scouted": np.array(scouted)} | runs
 
     def _stalled(self) -> bool:
         if self._climbing_doubts is not None or not self._problem.has_residuals:

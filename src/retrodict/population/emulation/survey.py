@@ -10,9 +10,11 @@ from retrodict.population.emulation.advance import WINDOW, advance
 from retrodict.population.emulation.archive import Archive
 from retrodict.population.emulation.region import Region, cloud_size
 from retrodict.population.emulation.spline import quadratic_terms
+from retrodict.population.mixture import matrix_root
 from retrodict.problem.problem import Problem
 
 MOST_REGIONS = 12
+_SURPRISE = np.log(1.6)  # In a run's depth below the best.
 _SEEDS = 3  # New regions tried in a round.
 _NEGLIGIBLE = 9.0  # A region this far below the best, in log mass, does not matter.
 _PATIENCE = 4  # The stalls that a region is allowed once another has settled.
@@ -35,7 +37,7 @@ def survey(
     count = min(max(_SEEDS, len(unclaimed(archive, moved))), max(0, MOST_REGIONS - len(moved)))
     found = found[~np.isin(found, tried)][:count]
     moved += [advance(_seeded(archive, run, rng), archive, rng) for run in found]
-    kept = [piece for region in _pruned(moved, archive) for piece in _split(region, rng)]
+    kept = [piece for region in pruned(moved, archive) for piece in _split(region, rng)]
     return kept, np.concatenate([tried, found])
 
 
@@ -44,11 +46,32 @@ def unclaimed(archive: Archive, regions: Sequence[Region]) -> np.ndarray:
     return _hilltops(archive, regions, 3)
 
 
+def scout(archive: Archive, regions: Sequence[Region], rng: np.random.Generator) -> list[Region]:
+    """A region about the run that is highest for its distance from the settled regions, if that
+    run stands out. It may lie on the slope of another mode, which no emulator has seen."""
+    runs, radii = archive.runs, np.full(len(archive.runs), np.inf)
+    for region in regions:
+        x = archive.coordinates(region.cloud)
+        root = matrix_root(np.atleast_2d(np.cov(x.T)))
+        white = np.linalg.solve(root, (archive.x - x.mean(axis=0)).T)
+        radii = np.minimum(radii, np.linalg.norm(white, axis=0))
+    far = np.flatnonzero(archive.good & (radii > 3 + np.sqrt(archive.x.shape[1])))
+    if len(far) < 10:
+        return []
+    depths = np.log(1 + runs.score.max() - runs.score[far])
+    trend = np.vander(np.log(radii[far]), 3)
+    surprise = trend @ np.linalg.lstsq(trend, depths)[0] - depths
+    run = far[surprise.argmax()]
+    scouts = [run] if surprise.max() > _SURPRISE else []
+    return [replace(_seeded(archive, run, rng), peak=runs.score[run]) for run in scouts]
+
+
 def design(regions: Sequence[Region], archive: Archive, batch: int) -> np.ndarray:
     """About `batch` points, shared among the regions whose emulators still need them."""
     needy = [region for region in regions if not region.settled]
     count = max(fewest_runs(archive.problem) // 2, batch // len(needy))
-    return np.concatenate([_spread(region, archive, count) for region in needy])
+    counts = [count if region.record else fewest_runs(archive.problem) // 2 for region in needy]
+    return np.concatenate([_spread(r, archive, n) for r, n in zip(needy, counts, strict=True)])
 
 
 def fewest_runs(problem: Problem) -> int:
@@ -98,7 +121,7 @@ def _split(region: Region, rng: np.random.Generator) -> list[Region]:
     ]
 
 
-def _pruned(regions: list[Region], archive: Archive) -> list[Region]:
+def pruned(regions: list[Region], archive: Archive) -> list[Region]:
     """Drop the regions that repeat a further advanced one, or have no hope of mattering."""
     best = archive.runs.score.max()
     # An emulator's promise counts for nothing until a run has borne it out.
