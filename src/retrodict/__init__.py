@@ -5,6 +5,7 @@ from retrodict.lazy import exports
 __all__, __getattr__ = exports(
     __name__,
     {
+        "calibration": "check_calibration",
         "errors": "InputError",
         "gradient.methods": "HMC RandomWalk Variational",
         "gradient.run": "sample_many",
@@ -20,6 +21,7 @@ __all__, __getattr__ = exports(
         "problem.priors": "uniform loguniform normal lognormal halfnormal multivariate_normal "
         "gaussian_process transformed",
         "problem.problem": "Problem differentiable",
+        "results.checks": "check_prior check_posterior",
         "results.compare": "compare",
         "results.result": "Result load",
         "runtime.model": "Estimate resources stochastic vectorized versioned",

@@ -117,7 +117,7 @@ def simulate(problem: Problem, count: int, job: Job) -> tuple[np.ndarray, np.nda
 
 def _outputs(problem: Problem, z: np.ndarray, job: Job, rng: np.random.Generator) -> Outputs:
     if problem.differentiable:
-        return predictive._compute(problem, z, rng)
+        return predictive.compute(problem, z, rng)
     requests = problem.requests(z, rng.integers(2**52, size=len(z)))
     with Driver(
         problem.function,

@@ -33,7 +33,7 @@ def fit(
     coords = {"chain": np.arange(chains), "draw": (kept := np.arange(count) * length // count)}
     z = np.concatenate(latent[:, kept]).astype(float)
     if values is None:
-        outputs = _compute(problem, z, rng)
+        outputs = compute(problem, z, rng)
     else:
         reported = None if variances is None else np.concatenate(variances[:, kept])
         outputs = Outputs(np.concatenate(values[:, kept]), reported, {})
@@ -63,7 +63,7 @@ def measured(
         return values if tree.attrs["grouped"] else values[store.UNGROUPED]
     if problem.differentiable:
         z = choose(latent, draws, rng)
-        outputs = _compute(problem, z, rng)
+        outputs = compute(problem, z, rng)
     else:
         z = np.concatenate(latent[:, stored["draw"].to_numpy()])[rows]
         names, reported = store.named(problem.data), tree.children.get("model_variance")
@@ -92,7 +92,7 @@ def _pick(total: int, count: int, rng: np.random.Generator) -> np.ndarray:
     return np.resize(rng.permutation(total), count)
 
 
-def _compute(problem: Problem, z: np.ndarray, rng: np.random.Generator) -> Outputs:
+def compute(problem: Problem, z: np.ndarray, rng: np.random.Generator) -> Outputs:
     """The model's outputs at z (n, dimension), run in this process."""
     if problem.differentiable:
         import jax

@@ -20,12 +20,13 @@ UNGROUPED = "y"
 
 def dataset(arrays: Mapping[str, np.ndarray], coords: dict[str, np.ndarray]) -> xr.Dataset:
     """Label the leading axes by `coords`, and the rest name_dim_0, name_dim_1 and so on."""
-    variables = {}
+    variables, labels = {}, dict(coords)
     for name, values in arrays.items():
-        extra = [f"{name}_dim_{axis}" for axis in range(np.ndim(values) - len(coords))]
-        variables[name] = ([*coords, *extra], np.asarray(values))
-    found = xr.Dataset(variables, coords)
-    return found.assign_coords({dim: np.arange(size) for dim, size in found.sizes.items()} | coords)
+        sizes = enumerate(np.shape(values)[len(coords) :])
+        extra = {f"{name}_dim_{axis}": np.arange(size) for axis, size in sizes}
+        variables[name] = xr.Variable([*coords, *extra], np.asarray(values))
+        labels |= extra
+    return xr.Dataset(variables, labels)
 
 
 def named(data: Data) -> dict[str, np.ndarray]:

@@ -19,10 +19,10 @@ from retrodict.population.mixture import log_normal, matrix_root
 class Region:
     """A `cloud` of z from the emulated posterior, tempered to `exponent`.
 
-    `drift` is its centre's last move, `peak` its best emulated log density, `rise` that one's
-    last gain, and `doubt` the emulator's error on it, times the exponent. `record` is its highest exponent so far, and
-    `stalls` counts the rounds that hardly raised that. It has not `mixed` if its cloud was still
-    spreading.
+    `drift` is its centre's last move, `peak` its best emulated log density, `rise` that one's last
+    gain, and `doubt` the emulator's error on it, times the exponent. `record` is its highest
+    exponent so far, and `stalls` counts the rounds that hardly raised that. It has not `mixed` if
+    its cloud was still spreading.
     """
 
     cloud: np.ndarray
