@@ -11,11 +11,11 @@ import tempfile
 
 import numpy as np
 import pyabc
-from problems.likelihood_free import box, moving_average, normal, triangle
+from problems.likelihood_free import box, decay, moving_average, normal, triangle
 
 import retrodict as rd
 
-SEEDS, PEER_SEEDS = range(20), range(3)
+SEEDS, PEER_SEEDS = range(20), range(5)
 PEER_LIMIT = 20_000
 
 
@@ -75,6 +75,7 @@ def main():
         ("Normal", 'raw data, "gaussian"', gauss, "gaussian", False),
         ("MA(2)", "summaries", average, euclidean, True),
         ("MA(2), rectangle", "summaries", moving_average(0, box), euclidean, True),
+        ("Decay", 'raw data, "sum_of_squares"', decay(), "sum_of_squares", False),
     ]:
         row(name, method, [ours(case, seed, *way) for seed in SEEDS])
     for name, case, *prior in [

@@ -64,6 +64,28 @@ def normal(mean=2.0, sd=1.5, seed=0, bounds=((-5, 5), (0.1, 5))):
     return Case(rd.uniform(*np.transpose(bounds)), simulate, summaries, data, exact)
 
 
+def decay(seed=0):
+    """The height and rate of an exponential from 60 noisy points, which are not summarised."""
+    times = np.linspace(0, 5, 60)
+
+    def curve(height, rate):
+        return height[:, None] * np.exp(-rate[:, None] * times)
+
+    def simulate(height, rate, rng):
+        return rng.normal(curve(height, rate), 0.1)
+
+    data = simulate(np.array([2.0]), np.array([0.7]), np.random.default_rng(seed))[0]
+
+    @cache
+    def exact():
+        axes = np.linspace(1.5, 2.5, 100), np.linspace(0.5, 0.9, 100)
+        grid = np.reshape(np.meshgrid(*axes), (2, -1)).T
+        logs = stats.norm.logpdf(data, curve(*grid.T), 0.1).sum(axis=1)
+        return _moments(grid, special.softmax(logs))
+
+    return Case(rd.uniform([0, 0], [5, 3]), simulate, np.asarray, data, exact)
+
+
 def triangle(z):
     """Uniform where MA(2) is invertible: between (−2, 1), (2, 1) and (0, −1)."""
     across, up = special.ndtr(z)

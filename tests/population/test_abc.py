@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from problems.likelihood_free import normal
+from problems.likelihood_free import decay, normal
 from scipy import stats
 
 import retrodict as rd
 from retrodict.population.abc import discrepancy as abc_discrepancy
-from retrodict.population.abc.adjustment import trend
+from retrodict.population.abc.adjustment import Adjustment, trend
 
 NORMAL = normal()
 # Five Monte Carlo errors of a mean at an ESS of 500, in sds. The regression's bias is far less.
@@ -69,6 +69,13 @@ def test_it_is_the_default_and_needs_a_third_of_pyabcs_simulations():
     results = [rd.sample(NORMAL.problem(), seed=seed, workers=1) for seed in range(7)]
     assert results[0].method == "ABCSubSim"
     assert np.median([result.evaluations for result in results]) < 14_200 / 3
+
+
+def test_a_long_noisy_curve_loses_nothing_to_its_learnt_summaries():
+    case = decay(seed=2)
+    result = run(case.problem())
+    assert result.converged
+    assert np.abs(case.errors(result.posterior["theta"].values[0])).max() < LIMIT
 
 
 def test_a_given_tolerance_has_its_exact_blur_and_evidence():
@@ -141,7 +148,8 @@ def test_failures_inside_the_posterior_are_reported():
     assert (result.failures["a"] > 1.1).all()
     declared = run(located(model=model, failures="impossible"))
     assert declared.converged
-    assert declared.posterior["a"].max() <= 1.1
+    # The edge is known only to the gap between the simulations on either side of it.
+    assert declared.posterior["a"].max() < 1.1 + 0.002
     assert_like(declared.posterior["a"], stats.truncnorm(-np.inf, 0.55, 0.99, 0.2))
 
 
@@ -201,6 +209,17 @@ def test_the_kullback_leibler_setting_matches_that_of_normals():
     # Kernels widen both densities by the bandwidth.
     exact = 0.5 / (1 + (1.06 * 200**-0.2) ** 2)
     assert abc_discrepancy.kullback_leibler(x + 1, x) == pytest.approx(exact, rel=0.03)
+
+
+def test_a_thin_tail_does_not_widen_the_window_and_lowers_the_ess_if_its_draws_are_heavy():
+    rng = np.random.default_rng(0)
+    offsets, z = rng.standard_normal((2, 4000, 1))
+    z[:20] += 10
+    weights = np.where(np.arange(4000) < 20, 10, 1) / 4180
+    adjustment = Adjustment.fit(z + 5 * offsets, offsets, weights)
+    # The tail makes the sd 2.4, but a unit offset still moves a draw by 5 of the bulk's sds.
+    assert abs(adjustment.metric.item()) == pytest.approx(5, rel=0.3)
+    assert adjustment.ess < 1 / (weights @ weights) / 4
 
 
 def test_the_check_sees_a_spread_that_grows_with_the_distance():

@@ -9,12 +9,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial import hermite_e
-from scipy import special, stats
+from scipy import spatial, special, stats
 
 from retrodict.population.abc.coordinates import whitened
 from retrodict.population.abc.discrepancy import FEW
 from retrodict.population.mixture import matrix_root
-from retrodict.population.weights import moments, normalised
+from retrodict.population.weights import moments, normalised, quantile_index
 
 _CHANCES = 0.002, 0.05  # Of taking noise for a slope, and for a curvature.
 _CURVED = 3  # The directions in which a curvature is sought.
@@ -70,10 +70,11 @@ def trend(z: np.ndarray, remoteness: np.ndarray, weights: np.ndarray) -> float:
     """How strongly draws from near and far simulations differ. Above 1 it is not chance.
 
     If the adjustment is right, they share one distribution. This is a smooth test of the centre,
-    spread, skew and tails of each parameter, of each whitened one, and of the radius.
+    spread, skew and tails of each parameter, of each whitened one, of the radius, and of the gaps
+    between draws, which show a blur within separate modes.
     """
     white = whitened(z, weights).T
-    columns = [*z.T, *white[1:], np.square(white).sum(axis=0)]
+    columns = [*z.T, *white[1:], np.square(white).sum(axis=0), _gaps(white.T, weights)]
     scores = special.ndtri(np.clip([ranks(column, weights) for column in columns], 0.002, 0.998))
     shapes = hermite_e.hermevander(scores.T, 4)[..., 1:].reshape(len(z), -1)
     far = np.log(ranks(remoteness, weights) + 0.1)
@@ -88,6 +89,13 @@ def ranks(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     index = np.unique(values, return_inverse=True)[1]
     masses = np.bincount(index, weights)
     return (np.cumsum(masses) - masses / 2)[index]
+
+
+def _gaps(white: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each draw's distance to its fifth nearest among some typical others."""
+    typical = np.unique(quantile_index(weights, (np.arange(300) + 0.5) / 300))
+    gaps = spatial.KDTree(white[typical]).query(white, k=[5, 6])[0]
+    return np.where(np.isin(np.arange(len(white)), typical), gaps[:, 1], gaps[:, 0])
 
 
 def _bulk(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -125,11 +133,10 @@ def _scores(z: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarr
     project = np.linalg.pinv(design)
     residuals = x - design @ (project @ x)
     slopes, errors = project[1:] @ x, np.sqrt(np.square(project[1:]) @ np.square(residuals))
-    kept = (np.abs(slopes) > _CLEAR * errors).any(axis=0)
-    residuals = residuals[:, kept]
+    slopes *= (np.abs(slopes) > _CLEAR * errors).any(axis=0)
     noise = residuals.T @ residuals
     noise *= np.square(noise) > _CLEAR**2 * np.square(residuals).T @ np.square(residuals)
-    return basis[:, kept] @ np.linalg.pinv(noise) @ slopes[:, kept].T
+    return basis @ np.linalg.pinv(noise) @ slopes.T
 
 
 def _curvatures(x: np.ndarray, slopes: np.ndarray, weights: np.ndarray) -> np.ndarray:

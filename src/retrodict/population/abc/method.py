@@ -148,7 +148,7 @@ class _Run:
                 self._abandon()
             left = int(simulations.driver.evaluations * (ess / size - 1) / 2)
             simulations.driver.announce(f"draws at tolerance {window.tolerance:.3g}", max(left, 0))
-            count = max(1, min(max(batch, spent // 6), simulations.driver.allowance / self.cost))
+            count = max(1, min(max(batch, spent // 10), simulations.driver.allowance / self.cost))
             simulations.run(simulations.proposals(rows, window.log_kernel(rows)), int(count))
             simulations.forget(window.tolerance)
 
@@ -160,11 +160,11 @@ class _Run:
         # A run that was cut short has not checked its adjustment.
         self.adjusting &= not self.warnings
         rows, size = self._assess()
-        z, weights = simulations.z[rows], self.window.weights(rows)
+        z, weights, core = simulations.z[rows], self.window.weights(rows), self.window.core(rows)
         if self.adjustment:
             z = self.window.latent(rows, self.adjustment)
             weights = self.adjustment.weights * np.isfinite(z[:, 0])
-            weights[weights > 0] *= ~simulations.barred(rows, z[weights > 0])
+            weights[weights > 0] *= ~simulations.barred(core, z[weights > 0])
         chosen = rng.permutation(resample(weights, 2 * len(rows), rng))
         tolerance = self.tolerance
         log_evidence, error = simulations.evidence(simulations.within(tolerance))
@@ -176,7 +176,7 @@ class _Run:
             size,
             log_evidence,
             error,
-            simulations.lost(rows),
+            simulations.lost(core),
             self.warnings,
             [*self.notes, *self._meaning(tolerance)],
             [*table, self._row(tolerance, log_evidence)],

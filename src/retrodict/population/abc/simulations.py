@@ -16,7 +16,7 @@ from retrodict.problem.arrays import Data
 from retrodict.problem.problem import Problem
 from retrodict.runtime.driver import Driver, Run
 
-_COMPONENTS = 1, 2, 4, 8
+_COMPONENTS = 3, 8
 _NEAR = 3  # Near misses hold this many times the probability of the accepted simulations.
 # A proposal is fitted to a power of the weights, which sends it where earlier ones were too thin.
 # Far draws sway the moments most, so its loose part is drawn to them by the same power.
@@ -189,4 +189,9 @@ def _plainest(z: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> M
         penalty = len(mixture.weights) * numbers * np.log(size) / 2
         return size * weights @ mixture.log_density(z) - penalty
 
-    return max((Mixture.fit(z, weights, most, rng) for most in _COMPONENTS), key=criterion)
+    best = Mixture.fit(z, weights, 1, rng)
+    for most in _COMPONENTS:
+        if criterion(richer := Mixture.fit(z, weights, most, rng)) <= criterion(best):
+            break
+        best = richer
+    return best

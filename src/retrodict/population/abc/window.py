@@ -11,7 +11,8 @@ from retrodict.population.abc.simulations import Simulations
 from retrodict.population.weights import effective_size, normalised, quantile_index
 from retrodict.problem.arrays import Data
 
-_WIDTH = 1.3  # The sd of the kernel on a regression's shifts, in posterior sds.
+# The kernel's sd, in the posterior's. It grows with the dimension, since each axis adds cost.
+_WIDTHS = 1.3, 2.2
 _FOCUS = 120  # The effective size that a kernel must leave, for the next fit.
 _BEND = 0.15  # The effect of curvature, in posterior sds, up to which a regression is trusted.
 _OUTSIDE = 0.015  # The share of adjusted draws that may be dropped for leaving the support.
@@ -29,12 +30,14 @@ class Window:
 
     simulations: Simulations
     tolerance: float
-    width: float = field(default_factory=lambda: _WIDTH, init=False)
     focused: bool = field(default=False, init=False)
     describe: Callable[[Data], np.ndarray] | None = field(default=None, init=False)
     _metric: np.ndarray | None = field(default=None, init=False)
     _coordinates: Coordinates | None = field(default=None, init=False)
     _offsets: dict[int, np.ndarray] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        self.width = float(np.clip(0.9 * np.sqrt(self.simulations.z.shape[1]), *_WIDTHS))
 
     def rows(self) -> np.ndarray:
         return self.simulations.within(self.tolerance)
@@ -46,6 +49,11 @@ class Window:
 
     def weights(self, rows: np.ndarray) -> np.ndarray:
         return normalised(self.simulations.log_weights(rows) + self.log_kernel(rows))
+
+    def core(self, rows: np.ndarray) -> np.ndarray:
+        """The rows that the kernel does not all but exclude."""
+        remoteness = -self.log_kernel(rows)
+        return rows[remoteness <= 2 * self.weights(rows) @ remoteness]
 
     def offsets(self, rows: np.ndarray) -> np.ndarray:
         """The summaries of these rows, less the data's."""
@@ -96,11 +104,12 @@ class Window:
         significant = max(by_distance, by_shift) ** 2 * adjustment.ess * (weights @ weights) > 1
         if not (significant or adjustment.bend > _BEND):
             return False
-        if significant and by_distance > by_shift:
+        # Slopes too slight for the kernel to bite, as between modes, may be noise.
+        slight = weights @ np.square(shifts) < (self.width / 2) ** 2
+        if slight or (significant and by_distance > by_shift):
             self.tolerance = _cut(measures[0], weights)
         else:
-            spread = np.sqrt(weights @ np.square(shifts))
-            self.width = _SHRINK * min(self.width, 2 * spread)
+            self.width *= _SHRINK
             self.focus(rows, adjustment)
         return True
 
