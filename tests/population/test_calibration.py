@@ -101,6 +101,13 @@ def test_two_modes_get_their_weights(method):
     assert abs(MIXTURE.light_weight(case.draws(result)) - 0.1) < 4 * 0.3 / np.sqrt(result.ess)
 
 
+@pytest.mark.parametrize("seed", [14, 22, 76, 196])
+def test_a_light_mode_that_the_first_search_passes_is_scouted(seed):
+    case = CASES["mixture"]()
+    result = sample(case.problem, ess=200, seed=seed)
+    assert abs(MIXTURE.light_weight(case.draws(result)) - 0.1) < 4 * 0.3 / np.sqrt(result.ess)
+
+
 def test_terms_that_can_trade_places_are_found_in_every_order():
     x = np.linspace(0, 10, 60)
 

@@ -43,7 +43,7 @@ class Search:
         self.regions = [Region(cloud, np.zeros(dimension))]
         self.exponents: list[float] = []  # The highest after each plan.
         self._tried = np.empty(0, int)
-        self._scouted = 0  # Each region that is found earns one more scout.
+        self._scouted = 0
         self._mirrored = False
         self._climbing_doubts: list[str] | None = None
 
@@ -126,23 +126,30 @@ class Search:
         step = len(self.exponents)
         rng = self._rng(3 + step)
         regions, tried = survey(self.regions, self.archive, self._tried, rng, early=step < 4)
-        scouted = self._scouted
-        if scouted < len(regions) < MOST_REGIONS and all(region.settled for region in regions):
-            scouts, scouted = scout(self.archive, regions, rng), scouted + 1
-            # An emulator of outputs sees far, but a log-likelihood's needs runs on the slope.
-            if self._problem.has_residuals:
-                regions = pruned(
-                    regions + [advance(s, self.archive, rng) for s in scouts], self.archive
-                )
-            else:
-                regions += scouts
+        scouts = self._scouts(regions, rng)
+        # An emulator of outputs sees far, but a log-likelihood's needs runs on the slope first.
+        if scouts and self._problem.has_residuals:
+            regions = pruned([*regions, advance(scouts[0], self.archive, rng)], self.archive)
+        else:
+            regions += scouts
         if all(region.settled for region in regions):
             runs = propose(regions, count, rng)._asdict()
         else:
             # A search that drags on gets larger rounds, since rounds cost time too.
             batch = int(self.batch * min(1.1 ** max(0, step - 8), 6))
             runs = {"design": design(regions, self.archive, batch)}
-        return stored(regions) | {"tried": tried, "scouted": np.array(scouted)} | runs
+        return (
+            stored(regions)
+            | {"tried": tried, "scouted": np.array(self._scouted + len(scouts))}
+            | runs
+        )
+
+    def _scouts(self, regions: list[Region], rng: np.random.Generator) -> list[Region]:
+        """Each settled region earns a scout. Two more go only to runs that stand out strongly."""
+        spare = len(regions) + 2 - self._scouted
+        if not (spare > 0 and len(regions) < MOST_REGIONS and all(r.settled for r in regions)):
+            return []
+        return scout(self.archive, regions, 1.6 if spare > 2 else 4.0, rng)
 
     def _stalled(self) -> bool:
         if self._climbing_doubts is not None or not self._problem.has_residuals:

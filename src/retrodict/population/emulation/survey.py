@@ -14,7 +14,6 @@ from retrodict.population.mixture import matrix_root
 from retrodict.problem.problem import Problem
 
 MOST_REGIONS = 12
-_SURPRISE = np.log(1.6)  # In a run's depth below the best.
 _SEEDS = 3  # New regions tried in a round.
 _NEGLIGIBLE = 9.0  # A region this far below the best, in log mass, does not matter.
 _PATIENCE = 4  # The stalls that a region is allowed once another has settled.
@@ -46,9 +45,11 @@ def unclaimed(archive: Archive, regions: Sequence[Region]) -> np.ndarray:
     return _hilltops(archive, regions, 3)
 
 
-def scout(archive: Archive, regions: Sequence[Region], rng: np.random.Generator) -> list[Region]:
+def scout(
+    archive: Archive, regions: Sequence[Region], factor: float, rng: np.random.Generator
+) -> list[Region]:
     """A region about the run that is highest for its distance from the settled regions, if that
-    run stands out. It may lie on the slope of another mode, which no emulator has seen."""
+    run's depth is below the trend by `factor`. It may lie on the slope of an unseen mode."""
     runs, radii = archive.runs, np.full(len(archive.runs), np.inf)
     for region in regions:
         x = archive.coordinates(region.cloud)
@@ -62,7 +63,7 @@ def scout(archive: Archive, regions: Sequence[Region], rng: np.random.Generator)
     trend = np.vander(np.log(radii[far]), 3)
     surprise = trend @ np.linalg.lstsq(trend, depths)[0] - depths
     run = far[surprise.argmax()]
-    scouts = [run] if surprise.max() > _SURPRISE else []
+    scouts = [run] if surprise.max() > np.log(factor) else []
     return [replace(_seeded(archive, run, rng), peak=runs.score[run]) for run in scouts]
 
 
