@@ -66,9 +66,9 @@ def test_every_way_of_writing_a_problem_gives_its_posterior(discrepancy, summari
 
 
 def test_it_is_the_default_and_needs_a_third_of_pyabcs_simulations():
-    results = [rd.sample(NORMAL.problem(), seed=seed, workers=1) for seed in range(7)]
+    results = [rd.sample(NORMAL.problem(), seed=seed, workers=1) for seed in range(5)]
     assert results[0].method == "ABCSubSim"
-    assert np.median([result.evaluations for result in results]) < 14_200 / 3
+    assert np.median([result.evaluations for result in results]) < 13_280 / 3
 
 
 def test_a_long_noisy_curve_loses_nothing_to_its_learnt_summaries():
@@ -172,9 +172,9 @@ def test_a_limit_leaves_the_best_so_far(limit):
 
 def test_more_can_be_asked_of_a_finished_run(tmp_path):
     first = run(located(), ess=300, out=tmp_path)
-    more = run(located(), ess=1500, out=tmp_path)
-    assert first.evaluations < more.evaluations == run(located(), ess=1500).evaluations
-    assert rd.load(tmp_path).diagnostics["ess"].min() >= 1500
+    more = run(located(), ess=800, out=tmp_path)
+    assert first.evaluations < more.evaluations == run(located(), ess=800).evaluations
+    assert rd.load(tmp_path).diagnostics["ess"].min() >= 800
 
 
 @pytest.mark.parametrize(

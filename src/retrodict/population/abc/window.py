@@ -45,7 +45,8 @@ class Window:
     def log_kernel(self, rows: np.ndarray) -> np.ndarray:
         if self._metric is None:
             return np.zeros(len(rows))
-        return -np.square(self.offsets(rows) @ self._metric).sum(axis=1) / 2
+        squares = np.square(self.offsets(rows) @ self._metric).sum(axis=1)
+        return -np.fmin(squares / 2, 1e3)  # Summaries that are not finite count as far.
 
     def weights(self, rows: np.ndarray) -> np.ndarray:
         return normalised(self.simulations.log_weights(rows) + self.log_kernel(rows))
