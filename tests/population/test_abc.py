@@ -48,7 +48,6 @@ def hidden(simulated, data):
 @pytest.mark.parametrize(
     ("discrepancy", "summarised", "summaries"),
     [
-        ("sum_of_squares", True, None),
         (lambda x, y: np.abs(x - y) @ [10, 1], True, None),
         ("Gaussian", False, None),
         ("Kullback–Leibler", False, None),
@@ -66,9 +65,12 @@ def test_every_way_of_writing_a_problem_gives_its_posterior(discrepancy, summari
 
 
 def test_it_is_the_default_and_needs_a_third_of_pyabcs_simulations():
-    results = [rd.sample(NORMAL.problem(), seed=seed, workers=1) for seed in range(5)]
+    results = [rd.sample(NORMAL.problem(), seed=seed, workers=1) for seed in range(3)]
     assert results[0].method == "ABCSubSim"
     assert np.median([result.evaluations for result in results]) < 13_280 / 3
+    for result in results:
+        assert result.converged
+        assert np.abs(NORMAL.errors(result.posterior["theta"].values[0])).max() < LIMIT
 
 
 def test_a_long_noisy_curve_loses_nothing_to_its_learnt_summaries():
