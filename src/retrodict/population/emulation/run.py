@@ -72,7 +72,7 @@ class Emulation:
         earlier, runs, enough = self._samples, None, False
         wanted = (self._ess - self._reached()) / self._efficiency
         while not enough and (done := len(runs.z) if runs else 0) < len(proposal.z):
-            count = int(max(1.04 * wanted + 4, self._search.batch / 3, _FIRST_SAMPLE - done))
+            count = int(max(1.025 * wanted + 3, self._search.batch / 3, _FIRST_SAMPLE - done))
             self._announce("weighting", count)
             count = self._evaluate.affordable(count, repeats)
             more = self._evaluate.repeated(proposal.z[done : done + count], repeats)

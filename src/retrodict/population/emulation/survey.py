@@ -68,11 +68,17 @@ def scout(
 
 
 def design(regions: Sequence[Region], archive: Archive, batch: int) -> np.ndarray:
-    """About `batch` points, shared among the regions whose emulators still need them."""
-    needy = [region for region in regions if not region.settled]
-    count = max(fewest_runs(archive.problem) // 2, batch // len(needy))
-    counts = [count if region.record else fewest_runs(archive.problem) // 2 for region in needy]
-    return np.concatenate([_spread(r, archive, n) for r, n in zip(needy, counts, strict=True)])
+    """Runs for the regions whose emulators still need them, each with its share of `batch`."""
+    fewest = fewest_runs(archive.problem) // 2
+    # Beside a settled region, most others turn out to be its outskirts.
+    share = batch // (len(regions) + 2 * any(region.settled for region in regions))
+    return np.concatenate(
+        [
+            _spread(region, archive, max(fewest, share if region.record else 0))
+            for region in regions
+            if not region.settled
+        ]
+    )
 
 
 def fewest_runs(problem: Problem) -> int:
