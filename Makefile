@@ -19,6 +19,17 @@ lint: .venv/installed-test
 benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/window_speed.py
+	$(BIN)/python benchmarks/posteriors.py accuracy
+	$(BIN)/python benchmarks/posteriors.py speed
+	$(BIN)/python benchmarks/calibration.py accuracy
+	$(BIN)/python benchmarks/calibration.py peer
+	$(BIN)/python benchmarks/calibration.py coverage
+	$(BIN)/python benchmarks/workers.py
+	$(BIN)/python benchmarks/abc_runs.py
+	$(BIN)/python benchmarks/rare_events.py
+	$(BIN)/python benchmarks/optimisation.py
+	$(BIN)/python benchmarks/derivatives.py
+	$(BIN)/python benchmarks/residual_check.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -173,7 +173,7 @@ def parse() -> argparse.Namespace:
     beside = add(peer, [*nist.CALIBRATED, "lotka_volterra", "mixture", "heavy_tails", "curved"], 3)
     beside.add_argument("--reuse", action="store_true", help="use nautilus's saved outcomes")
     beside.add_argument("--only-peer", action="store_true", help="run nautilus alone")
-    covered = add(coverage, ["Misra1a", "Rat43", "banana", "mixture", "heavy_tails"], 50)
+    covered = add(coverage, ["Misra1a", "Rat43", "mixture", "heavy_tails"], 50)
     covered.add_argument("--method", action="append", choices=METHODS)
     return parser.parse_args()
 

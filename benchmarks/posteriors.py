@@ -80,6 +80,9 @@ def peers(dimension):
     tunings[f"NumPyro diagonal ×{CORES}"] = CORES, numpyro
     if dimension < 100:
         tunings[f"NumPyro dense ×{CORES}"] = CORES, partial(numpyro, dense_mass=True)
+        # Its regularisation assumes scales near 1, which a near-flat prior's z is far from.
+        unshrunk = partial(numpyro, regularize_mass_matrix=False)
+        tunings[f"NumPyro unshrunk ×{CORES}"] = CORES, partial(unshrunk, dense_mass=dimension < 20)
     else:  # There, the lock and the diagonal metric only lose, and would each take the whole cap.
         del tunings["nutpie diagonal ×1" if CORES > 1 else f"NumPyro diagonal ×{CORES}"]
     return tunings
