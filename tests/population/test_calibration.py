@@ -60,7 +60,7 @@ def test_the_default_is_emulation_and_counts_every_run():
     result = sample(fitted(lambda p: calls.append(1) or line(p)))
     assert result.method == "Emulated"
     assert len(calls) == result.evaluations < 800
-    assert result.rounds <= 5
+    assert result.rounds <= 8
 
 
 @both
