@@ -119,6 +119,7 @@ class Problem:
         self._bind({t.groups[name]: v for t in self.trials for name, v in grouped(t.data).items()})
         self.withheld = arguments.withheld_names(self.observations.names, shared, self.trials)
         self.model_axes = self.prior.axes(set(self.prior.names) - self.withheld)
+        self.noise_axes = np.setdiff1d(np.arange(self.dimension), self.model_axes)
         if self.differentiable:
             behaviour.check_traceable(self)
 

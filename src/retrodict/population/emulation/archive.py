@@ -53,7 +53,7 @@ class Archive:
         """Give each run the best of a few values for the noise's parameters, which cost no run."""
         assert points.values is not None
         problem, trials = self.problem, [points.z]
-        if (free := ~np.isin(np.arange(problem.dimension), problem.model_axes)).any():
+        if (free := np.isin(np.arange(problem.dimension), problem.noise_axes)).any():
             best = self.runs.z[np.argmax(self.runs.score)] if len(self.runs) else 0.0
             trials += [np.where(free, level, points.z) for level in [best, *_NOISE_LEVELS]]
         if points.variances is None:
@@ -75,7 +75,7 @@ def borrowed(problem: Problem, driver: Driver) -> Points | None:
         if not runs or len(values) < len(parameters) or set(values) != needed:
             return None
         z = problem.prior.invert(values)
-        z[:, ~np.isin(np.arange(problem.dimension), problem.model_axes)] = 0
+        z[:, problem.noise_axes] = 0
         inside = np.isfinite(z).all(axis=1)
         found.append({p.tobytes(): (p, r) for p, r, ok in zip(z, runs, inside, strict=True) if ok})
     shared = [key for key in found[0] if all(key in other for other in found)][-_MOST_BORROWED:]

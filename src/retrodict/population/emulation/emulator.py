@@ -1,6 +1,7 @@
 """A local stand-in for the model, fitted to the runs about a cloud of points."""
 
 import warnings
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -92,9 +93,13 @@ class Emulator:
         archive = self._archive
         if archive.good.all():
             return np.ones(len(z))
-        metric = self._axes / np.sqrt(self._scales)
-        tree = spatial.KDTree(archive.x @ metric)
+        metric, tree = self._neighbours
         return archive.good[tree.query(archive.coordinates(z) @ metric, k=3, eps=1)[1]].mean(axis=1)
+
+    @cached_property
+    def _neighbours(self) -> tuple[np.ndarray, spatial.KDTree]:
+        metric = self._axes / np.sqrt(self._scales)
+        return metric, spatial.KDTree(self._archive.x @ metric)
 
     def _radius(self, x: np.ndarray) -> np.ndarray:
         return np.linalg.norm((x - self._centre) @ (self._axes / self._scales), axis=1)

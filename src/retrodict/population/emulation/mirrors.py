@@ -33,7 +33,7 @@ def mirrors(problem: Problem, sources: np.ndarray, known: np.ndarray, most: int)
     z = prior.invert(
         {n: p.reshape(-1, *values[n].shape[1:]) for n, p in zip(values, parts, strict=True)}
     )
-    z = np.where(np.isin(np.arange(problem.dimension), problem.model_axes), z, sources[0])
+    z[:, problem.noise_axes] = sources[0, problem.noise_axes]
     z = z[log_normal(z) > log_normal(sources).max() - 10]
     axes = problem.model_axes
     z = z[spatial.KDTree(known[:, axes]).query(z[:, axes])[0] > 1e-7]

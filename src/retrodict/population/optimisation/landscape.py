@@ -40,7 +40,7 @@ class Landscape:
         self.problem, self.evaluate, self.of_z = evaluate.problem, evaluate, of_z
         size = self.problem.dimension
         self.model_axes = self.problem.model_axes
-        self.noise_axes = np.setdiff1d(np.arange(size), self.model_axes)
+        self.noise_axes = self.problem.noise_axes
         ends = self.problem.prior.natural(np.outer([-8, -7, 7, 8], np.ones(size)))
         below, above = np.diff(ends, axis=0)[[0, 2]] < 0.05
         self._unit, self._half = below & above & (not of_z), below & ~above & (not of_z)
