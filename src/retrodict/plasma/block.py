@@ -33,6 +33,10 @@ class Block:
     ess: int
     rng: np.random.Generator
 
+    @classmethod
+    def of(cls, cutter: Cutter, index: int, *, seed: int, ess: int, quick: bool = False) -> "Block":
+        return cls(cutter, cutter.blocks[index], ess, np.random.default_rng([seed, index]))
+
     def pieces(self) -> list[Piece]:
         """The block's windows in order, each cut to the times that it answers for."""
         pieces: list[Piece] = []

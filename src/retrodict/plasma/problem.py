@@ -10,8 +10,8 @@ from jax.flatten_util import ravel_pytree
 
 from retrodict.errors import InputError
 from retrodict.gradient.target import Target
+from retrodict.plasma.inputs import read_inputs
 from retrodict.plasma.learn import learn, locate
-from retrodict.plasma.run import read_inputs
 from retrodict.plasma.sampler import WindowTarget
 from retrodict.plasma.watch import in_batches
 from retrodict.plasma.window import ORDERS, Motion, Window

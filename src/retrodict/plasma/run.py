@@ -6,11 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from retrodict.errors import InputError, check_count
-from retrodict.plasma.machine import read_machine
-from retrodict.plasma.shot import read_shot
+from retrodict.plasma.inputs import read_inputs
 from retrodict.runtime.folder import RunFolder, atomic, fingerprint
 from retrodict.runtime.pools import machine_cores
 
@@ -70,18 +67,6 @@ def reconstruct(
     return reconstruction
 
 
-def read_inputs(shot: str | os.PathLike[str], machine: str | os.PathLike[str]) -> "Cutter":
-    """Read and check both files, before anything slow is imported."""
-    setup = read_machine(machine)
-    readings = read_shot(shot, setup)
-
-    from retrodict.plasma.cut import Cutter
-    from retrodict.plasma.sampling_rate import averaged_down
-
-    readings, factor = averaged_down(readings, setup.prior.max_rate)
-    return Cutter(readings, setup, factor)
-
-
 def _fill(
     folder: Path, cutter: "Cutter", seed: int, ess: int, workers: int, progress: Progress
 ) -> None:
@@ -100,7 +85,7 @@ def _fill(
     from retrodict.plasma.block import Block
 
     def work(index: int) -> list[store.Piece]:
-        return Block(cutter, blocks[index], ess, np.random.default_rng([seed, index])).pieces()
+        return Block.of(cutter, index, seed=seed, ess=ess).pieces()
 
     pool = ThreadPoolExecutor(workers)
     try:
