@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retrodict.plasma import faults, review
+from retrodict.plasma import review, suspects
 from retrodict.plasma.cut import Cutter
 from retrodict.plasma.learn import Fit, learn
 from retrodict.plasma.probes import ProbeFit
@@ -55,9 +55,9 @@ class Planner:
         Standing modes can fit an offset or a wrong gain on any line, as after a fringe jump.
         """
         floor = self.cutter.floor
-        if lines := faults.suspects(part.fit, floor):
+        if lines := suspects.suspects(part.fit, floor):
             mended = self._fitted(part.core, self.cutter.capacity, lines)
-            if faults.plain(mended.fit, floor):
+            if suspects.plain(mended.fit, floor):
                 return mended._replace(plausible=False)
         return None
 
