@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from retrodict.errors import InputError
 from retrodict.files.table import Column, Header, read_header, read_numbers
@@ -14,6 +15,8 @@ from retrodict.files.text import open_text
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.units import SECONDS, conversion
 
+JUMPS = {"chord": str, "time": float, "fringes": float, "probability": float}
+FAULTS = {"channel": str, "kind": str, "start": float, "stop": float, "size": float}
 MAX_BYTES = 1_000_000_000
 MAX_TRANSMISSION = 2.0  # A beam whose median is above this is not given as a fraction.
 
@@ -30,6 +33,10 @@ class Shot:
     dead : channels that are empty or flat all shot. Their values are NaN.
     name : the file's name.
     emission_unit : the unit of the emission chords, if the header states one.
+    raw : like `values`, before faults were mended and channels held out. By default, `values`.
+    held_out : channels that the fit must predict without seeing. Their values are NaN.
+    jumps : the fringe jumps repaired: chord, time, fringes, probability.
+    faults : other faults found: channel, kind, start, stop, size.
     """
 
     time: np.ndarray
@@ -38,6 +45,18 @@ class Shot:
     dead: tuple[str, ...] = ()
     name: str = "shot"
     emission_unit: str | None = None
+    raw: np.ndarray = field(default_factory=lambda: np.empty(0))
+    held_out: tuple[str, ...] = ()
+    jumps: pd.DataFrame = field(default_factory=lambda: _no_rows(JUMPS))
+    faults: pd.DataFrame = field(default_factory=lambda: _no_rows(FAULTS))
+
+    def __post_init__(self) -> None:
+        if self.raw.shape != self.values.shape:
+            object.__setattr__(self, "raw", self.values)
+
+
+def _no_rows(types: dict[str, type]) -> pd.DataFrame:
+    return pd.DataFrame({name: pd.Series(dtype=kind) for name, kind in types.items()})
 
 
 def read_shot(path: str | os.PathLike[str], machine: Machine) -> Shot:

@@ -28,6 +28,11 @@ class Interferometer(LineInstrument):
     def listed(self) -> tuple[Line, ...]:
         return self.chords
 
+    @property
+    def fringe(self) -> float | None:
+        """The ∫nₑ dl that turns the phase by 2π, in m⁻²; None without a wavelength."""
+        return self.wavelength and 2 * math.pi / (ELECTRON_RADIUS * self.wavelength)
+
     def to_si(self, unit: str) -> float:
         factor = conversion(unit, self.units | _RADIANS)
         if spelling(unit) not in _RADIANS:

@@ -26,6 +26,7 @@ class Line(Channel):
     start: Point
     end: Point
     tilt: StrictFloat = Field(default=0.0, gt=-90, lt=90)
+    calibration_sd: StrictFloat = Field(default=0.0, ge=0, le=0.5)
 
     @property
     def weight(self) -> float:
@@ -68,6 +69,11 @@ class LineInstrument(Instrument):
     def weights(self) -> np.ndarray:
         """Each channel's factor on its in-plane line integral, from tilt and gain."""
         return np.array([line.weight for line in self.lines])
+
+    @property
+    def calibration_sds(self) -> np.ndarray:
+        """The relative standard deviation of each channel's gain; 0 where it is taken as exact."""
+        return np.array([line.calibration_sd for line in self.lines])
 
     def segments(self, wall_radius: float) -> np.ndarray:
         """The lines clipped to the wall, in m, indexed [channel, start or end, x or y]."""
