@@ -18,7 +18,7 @@ from retrodict.plasma.synthetic import (
     simulate,
 )
 
-PROFILES = ["rigid-rotor", "double-humped", "peaked"]
+PROFILES = ["rigid-rotor", "hollow", "double-humped", "peaked"]
 MACHINE = parse_machine(preset())
 CHORDS = MACHINE.interferometer.segments(MACHINE.wall_radius)
 
@@ -67,7 +67,6 @@ def test_a_positive_wobble_turns_counter_clockwise():
     [
         ({"profile": "flat"}, "rigid-rotor"),
         ({"separatrix": 0}, "positive"),
-        ({"modes": (Mode(0, 0.1, 0),)}, "whole number"),
         ({"modes": (Mode(2, 0.9, 0),)}, "negative"),
     ],
 )

@@ -8,6 +8,6 @@ __all__, __getattr__ = exports(
         "problem": "window_problem",
         "reconstruction": "Reconstruction load",
         "run": "reconstruct",
-        "synthetic": "Mode Plasma preset simulate",
+        "synthetic": "Fault Mode Plasma preset random_plasma simulate synthetic_shot",
     },
 )
