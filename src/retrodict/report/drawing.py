@@ -1,16 +1,24 @@
-"""What all figures share: colours, layout, units and credible bands."""
+"""What all figures share: colours, layout, units and credible bands.
 
-from typing import Any
+Matplotlib takes longer to import than most reports take to write, so it is imported on first use.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.figure import Figure
-from matplotlib.gridspec import GridSpec
-from matplotlib.ticker import MaxNLocator
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.cm import ScalarMappable
+    from matplotlib.figure import Figure
+    from matplotlib.gridspec import GridSpec
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, VERMILION = "#0072b2", "#e69f00", "#d55e00"
+GREEN, PURPLE, SKY = "#009e73", "#cc79a7", "#56b4e9"
+SERIES = BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION
 INK, GREY = "#222222", "#999999"
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 11.0, 1.15, 0.95, 0.35, 0.55  # inches
@@ -19,6 +27,8 @@ _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 def canvas(height: float, rows: int, columns: int, **spacing: Any) -> tuple[Figure, GridSpec]:
     """A figure with a grid for its panels. Fixed margins draw twice as fast as a layout engine."""
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(_WIDTH, height))
     left, right = _LEFT / _WIDTH, 1 - _RIGHT / _WIDTH
     bottom, top = _BOTTOM / height, 1 - _TOP / height
@@ -44,6 +54,8 @@ def panel(figure: Figure, place: Any, title: str = "", x: str = "", y: str = "")
 
 def colour_bar(axes: Axes, image: ScalarMappable, label: str, **options: Any) -> None:
     """A colour bar just to the right of the axes, which keep their size."""
+    from matplotlib.ticker import MaxNLocator
+
     place = axes.inset_axes((1.02, 0, 0.2 / axes.get_position().width / _WIDTH, 1))
     bar = axes.figure.colorbar(image, cax=place, ticks=MaxNLocator(4), **options)
     bar.set_label(label, fontsize=9, parse_math=False)

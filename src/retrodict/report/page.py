@@ -1,21 +1,42 @@
-"""One self-contained HTML page: a verdict, captioned figures and a table of settings."""
+"""One self-contained HTML page: a verdict, captioned figures and tables, and the settings."""
 
 import base64
 import io
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
-from matplotlib.figure import Figure
+import pandas as pd
 
+from retrodict.display import cell_text
+from retrodict.report.chart import Chart
+from retrodict.report.packing import pack
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_ROWS = 2000
 _DPI = 120
 
 
+@dataclass(frozen=True)
+class Link:
+    """A table's cell that leads to another file, by a relative address that is already quoted."""
+
+    text: str
+    address: str
+
+
 class Section(NamedTuple):
+    """The browser draws a `Chart`, which costs next to nothing here; a Matplotlib figure becomes
+    a picture. A table shows its columns, without its index, for up to `MOST_ROWS` rows."""
+
     heading: str
     caption: str
-    figure: Figure
+    figure: "Chart | Figure | pd.DataFrame | None"
 
 
 def render_page(
@@ -27,24 +48,37 @@ def render_page(
     settings: Mapping[str, Mapping[str, str]],
 ) -> str:
     """The page's text. `settings` holds a table of names and values under each heading."""
+    sections = list(sections)
+    charts = [section.figure for section in sections if isinstance(section.figure, Chart)]
+    page = _template().render(
+        title=title,
+        statements=summary.splitlines(),
+        converged=converged,
+        sections=sections,
+        charts=pack(charts) if charts else None,
+        settings=settings,
+        most_rows=MOST_ROWS,
+        version=version("retrodict"),
+    )
+    # A file's name or a program's log may hold lone surrogates, which UTF-8 lacks.
+    return page.encode(errors="replace").decode()
+
+
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("retrodict.report", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
     )
-    environment.filters["png"] = _png
-    return environment.get_template("page.html").render(
-        title=title,
-        statements=summary.splitlines(),
-        converged=converged,
-        sections=sections,
-        settings=settings,
-        version=version("retrodict"),
-    )
+    environment.filters |= {"png": _png, "cell": cell_text}
+    for name, kind in (("chart", Chart), ("table", pd.DataFrame), ("link", Link)):
+        environment.tests[name] = lambda value, kind=kind: isinstance(value, kind)
+    return environment.get_template("page.html")
 
 
-def _png(figure: Figure) -> str:
+def _png(figure: Any) -> str:
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=_DPI, metadata={"Software": None})
     return base64.b64encode(image.getvalue()).decode()
