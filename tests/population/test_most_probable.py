@@ -122,6 +122,20 @@ def test_a_failing_region_is_avoided(edge):
     assert found.converged if edge == 1 else "begins to fail" in found.warnings[0]
 
 
+@pytest.mark.parametrize("extra", [rd.uniform(0, 1), rd.halfnormal(1)])
+def test_extra_noise_that_generous_error_bars_leave_at_zero_is_no_ridge(extra):
+    found = find(PRIOR | {"sigma": extra}, noise=rd.Noise(constant="sigma", known=0.3))
+    assert found.converged
+    assert values(found) == pytest.approx([*known_noise(sd=0.3), 0], abs=1e-4)
+
+
+def test_extra_noise_that_the_error_bars_drown_is_not_determined():
+    found = find(
+        PRIOR | {"sigma": rd.uniform(0, 1e-4)}, noise=rd.Noise(constant="sigma", known=0.3)
+    )
+    assert "hardly changes with sigma" in found.warnings[0]
+
+
 def test_a_ridge_is_reported():
     prior = {"a": rd.uniform(1, 5), "b": rd.uniform(1, 5), "rate": rd.uniform(0, 2)}
     found = find(prior, lambda p: p["a"] * p["b"] * np.exp(-p["rate"] * T))

@@ -86,10 +86,25 @@ class Bowl:
 
     def peak(self, *, settled: bool) -> Peak:
         axes = self._landscape.model_axes
-        root, gradient = np.diag(self._curvature**0.5), self._direct.copy()
+        curvature = np.maximum(self._curvature, self._off_bounds())
+        root, gradient = np.diag(curvature**0.5), self._direct.copy()
         root[np.ix_(axes, axes)] = np.linalg.qr(self.root, mode="r")
         gradient[axes] = self.gradient
         return Peak(self._spot, root, gradient, settled, self.jacobian)
+
+    def _off_bounds(self) -> np.ndarray:
+        """The curvature that one long step shows for each noise level that lies on a bound.
+
+        Beside other noise, a level near zero changes the cost by less than its rounding.
+        """
+        landscape, spot, step = self._landscape, self._spot, 0.01
+        curvature, axes = np.zeros(len(spot.y)), landscape.noise_axes
+        for axis in axes[landscape.box.touches(spot.y, 1e-4)[axes]]:
+            y = np.tile(spot.y, (2, 1))
+            y[1, axis] += np.copysign(step, 0.5 - spot.y[axis])
+            here, there = landscape.costs_given(y, spot.values, spot.extra)
+            curvature[axis] = 2 * np.nan_to_num(there - here, posinf=0) / step**2
+        return curvature
 
     def _solve(self, root: np.ndarray, slope: np.ndarray, spot: Spot, radius: float) -> np.ndarray:
         axes = self._landscape.model_axes
