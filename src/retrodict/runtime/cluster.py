@@ -102,6 +102,7 @@ class PrivatePool(DaskPool):
                 "key": keys.tls_worker_key,
                 "count": count,
                 "gpus": needs.gpus,
+                "start": needs.start,
                 "environment": environment(needs.cores),
                 "path": [os.fspath(entry) for entry in sys.path],
             }

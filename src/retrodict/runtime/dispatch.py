@@ -60,6 +60,7 @@ class Dispatcher:
         self._pool: Pool | None = None
         self._places: dict[str, int] = {}
         self._queue: deque[Task] = deque()
+        self._supply: Callable[[], Task | None] = lambda: None
         self._flights: dict[Future[Any], _Flight] = {}
         self._landed: SimpleQueue[Future[Any]] = SimpleQueue()
         self.meter, self._advised = Meter(), False
@@ -108,6 +109,11 @@ class Dispatcher:
         finally:
             self._recall()
         self._advise(pieces)
+
+    def serve(self, supply: Callable[[], Task | None]) -> None:
+        """One turn of open-ended work on workers. `supply` is asked only when a place is free."""
+        self._supply = supply
+        self._deal()
 
     def _advise(self, pieces: int) -> None:
         """Say once if rounds have been too small to fill even half of the workers' turns."""
@@ -236,7 +242,7 @@ class Dispatcher:
         free = Counter(self._places)
         for flight in self._flights.values():
             free[flight.place] -= self._places.get(flight.place, 0) if flight.alone else 1
-        while self._queue and len(self._flights) + reserved < self.slots:
+        while len(self._flights) + reserved < self.slots and (self._queue or self._draw()):
             suspect = self._queue[0].suspect
             fitting = [p for p, n in self._places.items() if free[p] >= (n if suspect else 1)]
             if not fitting:
@@ -244,6 +250,11 @@ class Dispatcher:
             place = max(fitting, key=free.__getitem__)
             self._send(self._next(self._chunk_size()), place, with_function=False)
             free[place] -= self._places[place] if suspect else 1
+
+    def _draw(self) -> bool:
+        if task := self._supply():
+            self._queue.append(task)
+        return task is not None
 
     def _chunk_size(self) -> int:
         if not (pace := self.meter.pace) or pace > _CHEAP:
@@ -288,7 +299,9 @@ class Dispatcher:
 
     def _retry(self, flight: _Flight) -> None:
         task = replace(flight.task, suspect=True, deaths=flight.task.deaths + flight.alone)
-        if task.deaths < DEATHS and (task.whole or len(task.rows) == 1):
+        if task.excused:
+            self._queue.appendleft(replace(flight.task, excused=task.excused - 1))
+        elif task.deaths < DEATHS and (task.whole or len(task.rows) == 1):
             self._queue.appendleft(task)
         elif len(task.rows) == 1:
             task.source.blame(int(task.rows[0]))

@@ -49,30 +49,33 @@ class RunFolder:
         }
 
     def __enter__(self) -> Self:
-        text = json.dumps(self._manifest, indent=2, default=_plain) + "\n"
         try:
             self._stored_settings()
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lease = Lease(self.path)
+            self.lease = Lease(self.path)
         except OSError as error:
             raise InputError(
                 f"{self.path}: cannot be used as a run folder ({error.strerror}). "
                 "Choose a place that you can write to."
             ) from error
         with ExitStack() as on_failure:
-            on_failure.callback(self._lease.release)
-            # Another process may have come and gone between the first look and the lease.
-            self.previous_settings = self._stored_settings()
-            self._check()
-            for leftover in self.path.rglob(f"{_PARTIAL}*"):
-                leftover.unlink()
-            with atomic(self.path / MANIFEST) as temporary:
-                temporary.write_text(text, encoding="utf-8")
+            on_failure.callback(self.lease.release)
+            self.claim()  # Another process may have come and gone since the first look.
             on_failure.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._lease.release()
+        self.lease.release()
+
+    def claim(self) -> None:
+        """Check the folder and mark it as this run's. Enough by itself inside a held folder."""
+        text = json.dumps(self._manifest, indent=2, default=_plain) + "\n"
+        self.previous_settings = self._stored_settings()
+        self._check()
+        for leftover in self.path.rglob(f"{_PARTIAL}*"):
+            leftover.unlink(missing_ok=True)
+        with atomic(self.path / MANIFEST) as temporary:
+            temporary.write_text(text, encoding="utf-8")
 
     def disown(self) -> None:
         """Open the folder to any inputs, since it holds no work and the user will mend them."""

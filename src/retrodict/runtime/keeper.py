@@ -11,6 +11,7 @@ import itertools
 import json
 import logging
 import os
+import pkgutil
 import signal
 import sys
 import tempfile
@@ -113,7 +114,8 @@ def _work(orders: dict[str, Any], slot: int, scratch: str) -> NoReturn:
             share = itertools.islice(visible_gpus(), slot * each, (slot + 1) * each)
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(share)
         ForkingPickler.reducer_override = _by_value  # type: ignore[method-assign]
-        asyncio.run(_serve(orders, scratch))
+        threads = pkgutil.resolve_name(orders["start"])(slot) if orders["start"] else 1
+        asyncio.run(_serve(orders, scratch, threads))
     except BaseException:
         traceback.print_exc()
     finally:
@@ -127,7 +129,7 @@ def _by_value(self: object, obj: Any) -> Any:
     return NotImplemented
 
 
-async def _serve(orders: dict[str, Any], scratch: str) -> None:
+async def _serve(orders: dict[str, Any], scratch: str, threads: int) -> None:
     import dask
     from distributed import Worker
     from distributed.comm import get_address_host
@@ -151,7 +153,7 @@ async def _serve(orders: dict[str, Any], scratch: str) -> None:
         protocol="tls",
         security=security(orders["certificate"], orders["key"]),
         name=f"{os.environ.get('SLURM_JOB_ID', '')}-{os.getpid()}",
-        nthreads=1,
+        nthreads=threads,
         memory_limit=0,
         local_directory=scratch,
         death_timeout=_JOIN_SECONDS,

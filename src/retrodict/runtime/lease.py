@@ -24,16 +24,16 @@ _held: set[str] = set()
 
 
 class Lease:
-    """Holds an existing folder from construction until `release`."""
+    """Holds an existing folder from construction until `release`, which removes `file`."""
 
     def __init__(self, folder: Path) -> None:
-        _refuse_if_in_use(folder)
-        self._file = folder / f".lease-{os.getpid()}-{uuid.uuid4().hex[:12]}@{socket.gethostname()}"
+        refuse_if_in_use(folder)
+        self.file = folder / f".lease-{os.getpid()}-{uuid.uuid4().hex[:12]}@{socket.gethostname()}"
         self._released = threading.Event()
-        self._file.touch()
-        _held.add(self._file.name)
+        self.file.touch()
+        _held.add(self.file.name)
         try:
-            for abandoned in _refuse_if_in_use(folder, own=self._file):
+            for abandoned in refuse_if_in_use(folder, own=self.file):
                 abandoned.unlink(missing_ok=True)
         except InputError:
             self.release()
@@ -42,13 +42,13 @@ class Lease:
 
     def release(self) -> None:
         self._released.set()
-        self._file.unlink(missing_ok=True)
-        _held.discard(self._file.name)
+        self.file.unlink(missing_ok=True)
+        _held.discard(self.file.name)
 
     def _beat(self) -> None:
         while not self._released.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):  # A network file system may miss a beat and take the next.
-                os.utime(self._file)
+                os.utime(self.file)
 
 
 def is_lease(path: Path) -> bool:
@@ -61,7 +61,7 @@ def is_held(folder: Path) -> bool:
     return any(_is_live(file, int(h["pid"]), h["host"]) for file, h in holders if h)
 
 
-def _refuse_if_in_use(folder: Path, own: Path | None = None) -> list[Path]:
+def refuse_if_in_use(folder: Path, own: Path | None = None) -> list[Path]:
     """Raise if someone else holds the folder; otherwise return the abandoned leases."""
     abandoned = []
     for file in folder.iterdir():

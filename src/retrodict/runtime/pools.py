@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -22,11 +22,16 @@ class WorkerLost(Exception):
 
 @dataclass(frozen=True)
 class Needs:
-    """What one run takes from its worker. A batch job takes nothing, since it runs elsewhere."""
+    """What one run takes from its worker. A batch job takes nothing, since it runs elsewhere.
+
+    `start` names a function, as "module:name", that each worker of ours calls with its number on
+    its machine before it joins. It returns how many runs that worker takes at once.
+    """
 
     cores: int = 1
     gpus: int = 0
     batch_job: bool = False
+    start: str = field(default="", compare=False)
 
     @classmethod
     def of(cls, resources: Mapping[str, int] | None) -> Self:

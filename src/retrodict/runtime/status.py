@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from retrodict.errors import InputError
 from retrodict.runtime.folder import atomic, read_manifest
@@ -44,44 +45,84 @@ class Status:
 
     def describe(self) -> str:
         """The status in one line."""
-        parts = [
-            f"{_count(self.evaluations, 'run')} in {_count(self.rounds, 'round')}",
-            f"{self.failures:,} failed",
-            f"{_count(self.workers, 'worker')} {self.busy:.0%} busy",
-            f"{duration(self.elapsed)} elapsed",
-        ]
-        if self.seconds_left is not None:
-            parts.append(f"about {duration(self.seconds_left)} left")
-        stage = f" ({self.stage})" if self.stage else ""
-        return f"{self.state.capitalize()}{stage}: {', '.join(parts)}"
+        runs = f"{_count(self.evaluations, 'run')} in {_count(self.rounds, 'round')}"
+        return _line(self, runs)
 
 
-def read_status(folder: str | os.PathLike[str]) -> Status:
+@dataclass(frozen=True)
+class QueueStatus:
+    """A plasma reconstruction or campaign at one moment. Other fields are as in `Status`.
+
+    Parameters
+    ----------
+    done, failures, total
+        Counts of the `unit`, "time" or "shot", with those of earlier processes.
+    blocks
+        The blocks that this process has had sampled.
+    """
+
+    state: str
+    stage: str
+    unit: str
+    done: int
+    failures: int
+    total: int
+    blocks: int
+    workers: int
+    busy: float
+    elapsed: float
+    seconds_left: float | None
+
+    def describe(self) -> str:
+        """The status in one line."""
+        return _line(self, f"{self.done:,} of {_count(self.total, self.unit)} done")
+
+
+AnyStatus = TypeVar("AnyStatus", Status, QueueStatus)
+
+
+def _line(status: Status | QueueStatus, work: str) -> str:
+    parts = [
+        work,
+        f"{status.failures:,} failed",
+        f"{_count(status.workers, 'worker')} {status.busy:.0%} busy",
+        f"{duration(status.elapsed)} elapsed",
+    ]
+    if status.seconds_left is not None:
+        parts.append(f"about {duration(status.seconds_left)} left")
+    stage = f" ({status.stage})" if status.stage else ""
+    return f"{status.state.capitalize()}{stage}: {', '.join(parts)}"
+
+
+def read_status(folder: str | os.PathLike[str]) -> Status | QueueStatus:
     """The latest status in a run folder. A run whose process has died reads as stopped."""
     kind = read_manifest(folder)["kind"]
     held = is_held(Path(folder))  # Asked first, since a run writes its last status and then leaves.
     try:
-        status = Status(**json.loads((Path(folder) / STATUS).read_text(encoding="utf-8")))
+        fields = json.loads((Path(folder) / STATUS).read_text(encoding="utf-8"))
+        status = QueueStatus(**fields) if "unit" in fields else Status(**fields)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(
             f"{folder}: this {kind!r} run has no readable {STATUS}. Only runs of a black-box "
-            "model keep one."
+            "model, reconstructions and campaigns keep one."
         ) from error
     if status.state == "running" and not held:
         return replace(status, state="stopped", seconds_left=None)
     return status
 
 
-class Reporter:
+class Reporter(Generic[AnyStatus]):
     """Passes on the status when told to, and every second, however long a run takes."""
 
     def __init__(
         self,
-        status: Callable[[], Status],
+        status: Callable[[], AnyStatus],
         folder: Path | None,
-        progress: Callable[[Status], None] | None,
+        progress: Callable[[AnyStatus], object] | None,
     ) -> None:
-        self._status, self._folder, self._progress = status, folder, progress
+        self._status: Callable[[], AnyStatus] = status
+        self._progress: Callable[[AnyStatus], object] | None = progress
+        self._folder = folder
         self._turn = threading.Lock()
         self._closed = threading.Event()
         self._clock = threading.Thread(target=self._tick, name="retrodict-status", daemon=True)

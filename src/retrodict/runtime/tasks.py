@@ -28,7 +28,8 @@ class Task:
     """Some rows of a source.
 
     A `whole` task is cut up only if it keeps killing workers. A `suspect` has been on a worker that
-    died, and now gets one to itself; only such lone `deaths` count against it.
+    died, and now gets one to itself; only such lone `deaths` count against it. A task is not
+    suspected of the first `excused` deaths.
     """
 
     source: Source
@@ -36,6 +37,7 @@ class Task:
     whole: bool = False
     suspect: bool = False
     deaths: int = 0
+    excused: int = 0
 
 
 class Meter:
