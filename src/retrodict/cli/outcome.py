@@ -28,12 +28,12 @@ class Outcome(Protocol):
     def summary(self) -> str: ...
 
 
-def conclude(outcome: Outcome, report: Path | None = None) -> NoReturn:
-    """Print the summary and the report's place, and exit with the verdict."""
+def conclude(outcome: Outcome, report: Path | None = None, status: int | None = None) -> NoReturn:
+    """Print the summary and the report's place, and exit with `status` or else the verdict."""
     typer.echo(outcome.summary())
     if report is not None:
         typer.echo(f"Report: {report}")
-    raise typer.Exit(CONVERGED if outcome.converged else NOT_CONVERGED)
+    raise typer.Exit(status or (CONVERGED if outcome.converged else NOT_CONVERGED))
 
 
 @contextmanager

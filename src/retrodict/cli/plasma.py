@@ -1,5 +1,6 @@
 """The plasma debugger's commands."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -7,15 +8,16 @@ from typing import Annotated
 import typer
 
 from retrodict import plasma
+from retrodict.cli import campaign
 from retrodict.cli.outcome import conclude, failures_explained
+from retrodict.cli.plasma_options import Ess, Machine, Out, Quick, Seed, Workers, workers_from
+from retrodict.errors import InputError
 
 app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
     help="Reconstruct a plasma from what its instruments read.",
 )
-
-Seed = Annotated[int, typer.Option(metavar="N", help="Fixes the random numbers.")]
 
 
 @app.command()
@@ -41,21 +43,27 @@ def simulate(
 
 @app.command()
 def reconstruct(
-    shot: Annotated[Path, typer.Argument(metavar="SHOT", help="The shot's CSV file.")],
-    machine: Annotated[Path, typer.Option(metavar="FILE", help="The machine's TOML file.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder.")],
+    shot: Annotated[Path, typer.Argument(metavar="SHOT", help="The shot's file, or its folder.")],
+    out: Out,
+    machine: Machine = None,
     seed: Seed = 0,
-    workers: Annotated[
-        int | None, typer.Option(metavar="N", help="Threads; by default, one for each core.")
+    workers: Workers = None,
+    ess: Ess = 500,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="The first time: 0.002, or 2ms.")
     ] = None,
-    ess: Annotated[
-        int, typer.Option(metavar="N", help="The effective sample size to reach at every time.")
-    ] = 500,
+    stop: Annotated[str | None, typer.Option("--to", metavar="TIME", help="The last time.")] = None,
+    hold_out: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CHANNEL", help="A channel to predict, and not fit. May be repeated."),
+    ] = None,
+    quick: Quick = False,
 ) -> None:
     """Reconstruct a shot and write its report. Running again resumes."""
     from retrodict.cli.progress import progress_display
 
-    notice = "Sampling. The first window is the slowest, because it includes compilation."
+    work = "Fitting" if quick else "Sampling"
+    notice = f"{work}. The first window is the slowest, because it includes compilation."
     with failures_explained("Interrupted. Run the same command to resume from the finished times."):
         with progress_display("times", notice) as progress:
             rec = plasma.reconstruct(
@@ -64,10 +72,32 @@ def reconstruct(
                 out=out,
                 seed=seed,
                 ess=ess,
-                workers=workers,
+                workers=workers_from(workers),
                 progress=progress,
+                start=_seconds("--from", start),
+                stop=_seconds("--to", stop),
+                hold_out=hold_out or (),
+                quick=quick,
             )
         conclude(rec, out / "report.html")
+
+
+app.command()(campaign.campaign)
+app.command()(campaign.catalogue)
+
+
+def _seconds(option: str, text: str | None) -> float | None:
+    from retrodict.plasma.units import SECONDS, conversion
+
+    if text is None:
+        return None
+    number = re.sub(r"[^\d.]*$", "", text)
+    try:
+        return float(number) * conversion(text.removeprefix(number) or "s", SECONDS)
+    except ValueError:
+        raise InputError(
+            f"{option}: received {text!r}. Give a time in seconds, or with ms, us or ns after it."
+        ) from None
 
 
 def _machine_text(path: Path) -> str:

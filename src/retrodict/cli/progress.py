@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from retrodict.runtime.status import Status
+from retrodict.runtime.status import QueueStatus, Status
 
 _LOG_LINES = 20
 _SHORTEST_GAP, _LONGEST_GAP = 10.0, 600.0  # s
@@ -42,7 +42,7 @@ def progress_display(unit: str, notice: str) -> Iterator[Callable[[int, int], No
 
 
 @contextmanager
-def status_display() -> Iterator[Callable[[Status], None]]:
+def status_display() -> Iterator[Callable[[Status | QueueStatus], None]]:
     """A callback for a run's status. A log gets each new stage, and ever fewer lines between."""
     console = Console(stderr=True)
     if console.is_interactive:
@@ -51,10 +51,11 @@ def status_display() -> Iterator[Callable[[Status], None]]:
         return
     stage, shown, ended = "", 0.0, False
 
-    def log(status: Status) -> None:
+    def log(status: Status | QueueStatus) -> None:
         nonlocal stage, shown, ended
         gap = min(max(shown / 4, _SHORTEST_GAP), _LONGEST_GAP) if status.stage == stage else 1.0
-        is_last = status.state != "running" and status.evaluations > 0
+        has_work = status.evaluations if isinstance(status, Status) else status.total
+        is_last = status.state != "running" and has_work > 0
         if not ended and (is_last or status.elapsed - shown >= gap):
             stage, shown, ended = status.stage, status.elapsed, is_last
             console.out(status.describe(), highlight=False)

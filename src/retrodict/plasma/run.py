@@ -1,7 +1,7 @@
 """Reconstruct a shot into a run folder."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,6 +28,10 @@ def reconstruct(
     ess: int = 500,
     workers: int | None = None,
     progress: Progress | None = None,
+    start: float | None = None,
+    stop: float | None = None,
+    hold_out: Sequence[str] = (),
+    quick: bool = False,
 ) -> "Reconstruction":
     """Reconstruct a shot file into the run folder `out`, and write its report there.
 
@@ -47,17 +51,17 @@ def reconstruct(
         check_count(name, value, least)
     if ess > MAX_ESS:
         raise InputError(f"ess: received {ess}. Give at most {MAX_ESS}.")
-    cutter = read_inputs(shot, machine)
+    cutter = read_inputs(shot, machine, start=start, stop=stop, hold_out=hold_out)
 
     from retrodict.plasma.reconstruction import load, write_index
 
     data = cutter.shot
-    identity = fingerprint(cutter.machine.model_dump(), data.time, data.values, seed)
+    identity = fingerprint(cutter.machine.model_dump(), data.time, data.values, seed, quick)
     with RunFolder(
         out, kind="plasma", fingerprint=identity, settings={"seed": seed, "ess": ess}
     ) as folder:
         write_index(folder.path, cutter)
-        _fill(folder.path, cutter, seed, ess, workers, progress or (lambda *_: None))
+        _fill(folder.path, cutter, seed, ess, quick, workers, progress or (lambda *_: None))
 
         from retrodict.report.plasma import write_report
 
@@ -68,7 +72,13 @@ def reconstruct(
 
 
 def _fill(
-    folder: Path, cutter: "Cutter", seed: int, ess: int, workers: int, progress: Progress
+    folder: Path,
+    cutter: "Cutter",
+    seed: int,
+    ess: int,
+    quick: bool,
+    workers: int,
+    progress: Progress,
 ) -> None:
     """Sample the blocks that are missing or hold too few draws."""
     from threadpoolctl import threadpool_limits
@@ -85,7 +95,7 @@ def _fill(
     from retrodict.plasma.block import Block
 
     def work(index: int) -> list[store.Piece]:
-        return Block.of(cutter, index, seed=seed, ess=ess).pieces()
+        return Block.of(cutter, index, seed=seed, ess=ess, quick=quick).pieces()
 
     pool = ThreadPoolExecutor(workers)
     try:

@@ -16,7 +16,17 @@ def write_tables(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
             (folder / name).unlink(missing_ok=True)
             continue
         with atomic(folder / name) as temporary:
-            table.rename(columns=_inert).map(_inert).to_csv(temporary, index=False)
+            temporary.write_text(csv_text(table), encoding="utf-8", errors="replace", newline="")
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """The table as CSV, without its index, and with nothing that a spreadsheet would run."""
+    return table.rename(columns=_inert).map(_inert).to_csv(index=False)
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """A table of numbers that `write_tables` wrote, under its columns' own names."""
+    return pd.read_csv(path).rename(columns=lambda n: n[1:] if _inert(n[1:]) == n else n)
 
 
 def _inert(cell: Any) -> Any:
