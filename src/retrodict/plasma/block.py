@@ -62,14 +62,13 @@ class Block:
         z = self._thin(z[np.argsort(z[:, strongest])])
 
         piece, measured = draws.of_window(window, z, keep), window.measured.at(keep)
-        predicted = _mean_readings(window.field, measured, piece["coefficients"])
-        piece |= self._record(part.core, measured, predicted, measured.variance(predicted))
+        readings = _readings(window.field, measured, piece)
+        piece |= self._record(part.core, measured, readings, measured.variance(readings.mean(0)))
         piece["left_out"][:, list(part.left_out)] = True
         shortcut = np.mean([review.shortcut_error(window, one) for one in z[:16]])
         span = np.ptp(self.cutter.shot.time[self._span])
-        mistaken = review.mistaken(
-            self._probes, span, piece["mode_amplitude"], piece["mode_frequency"]
-        )
+        modes = (draws.kept(piece, piece[name]) for name in ("mode_amplitude", "mode_frequency"))
+        mistaken = review.mistaken(self._probes, span, *modes)
         piece["fits"] &= ~mistaken & (shortcut <= review.SHORTCUT_LIMIT and part.plausible)
         return piece | self._mixing(chains, keep) | {"free_form": np.zeros(len(part.core), bool)}
 
@@ -83,9 +82,9 @@ class Block:
             for cdf in self._probes.cdf(snapshot.field.modes)
         ]
         piece = draws.of_snapshot(snapshot, z, np.transpose(frequencies))
-        predicted = _mean_readings(snapshot.field, snapshot.measured, piece["coefficients"])
+        readings = _readings(snapshot.field, snapshot.measured, piece)
         variance = draws.snapshot_variance(snapshot, z)
-        piece |= self._record(range(index, index + 1), snapshot.measured, predicted, variance)
+        piece |= self._record(range(index, index + 1), snapshot.measured, readings, variance)
         return piece | self._mixing(chains, slice(1)) | {"free_form": np.ones(1, bool)}
 
     def _sample(self, target: Target, starts: np.ndarray, patience: int) -> Chains:
@@ -104,26 +103,27 @@ class Block:
         return {"ess": ess, "rhat": rhat, "mixed": mixed}
 
     def _record(
-        self, core: range, measured: Measured, predicted: np.ndarray, variance: np.ndarray
+        self, core: range, measured: Measured, readings: np.ndarray, variance: np.ndarray
     ) -> Piece:
         """The traces and their fit, with the probes after the lines."""
         shot, rows = self.cutter.shot, np.array(core) - self._span.start
+        predicted = readings.mean(axis=0)
         return {
-            "time": shot.time[core],
             "window": np.full(len(core), core.start),
-            "level": measured.level,
             "fits": ~review.poor_fit(measured.data, predicted, variance),
             "misfit": _misfit(measured.machine, measured.data, predicted),
-            "observed": shot.values[core],
             "fit": np.hstack([predicted, self._probes.predicted[rows]]),
+            "fit_sd": np.hstack([readings.std(axis=0), 0 * self._probes.predicted[rows]]),
             "noise": np.hstack([np.sqrt(variance), self._probes.noise[rows]]),
             "left_out": np.zeros((len(core), len(shot.channels)), bool),
         }
 
 
-def _mean_readings(field: Field, measured: Measured, coefficients: np.ndarray) -> np.ndarray:
+def _readings(field: Field, measured: Measured, piece: Piece) -> np.ndarray:
+    """(draw, time, line)."""
+    coefficients = draws.kept(piece, draws.expand(field, piece))
     integrals = in_batches(functools.partial(line_integrals, field, measured.machine), coefficients)
-    return measured.read(integrals).mean(axis=0)
+    return measured.read(integrals)
 
 
 def _misfit(machine: Machine, data: np.ndarray, predicted: np.ndarray) -> np.ndarray:

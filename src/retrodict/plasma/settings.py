@@ -34,5 +34,7 @@ class PriorSettings(Table):
     """The number of cosines in the profile, which sets the finest feature it can hold."""
     window: int = Field(default=32, ge=8, le=256, strict=True)
     """The most samples in one window."""
+    event_threshold: Positive = Field(default=0.02, le=1)
+    """The amplitude that a mode or a wobble must pass to be an event."""
     max_rate: Positive = 1e6
     """Faster shots are averaged down to at most this sampling rate."""

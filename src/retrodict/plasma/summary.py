@@ -1,21 +1,33 @@
 """A reconstruction in words."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
+
+from retrodict.plasma.settings import PriorSettings
 
 if TYPE_CHECKING:
     from retrodict.plasma.reconstruction import Reconstruction
 
-VISIBLE = 0.02
-"""A mode counts as present where its amplitude passes this."""
-_MOST_TIMES = 2000
+VISIBLE = PriorSettings().event_threshold
+_MOST_LISTED = 8
+_DOUBTS = {
+    "direction": "The direction is not settled.",
+    "aliasing": "It is near the highest frequency that can be seen, so it may be an alias.",
+    "mode number": "The lines cannot tell it from another mode number at that frequency.",
+    "harmonic": "It may be a harmonic of a stronger event, and no mode of its own.",
+    "frequency": "Its frequency is not settled.",
+    "standing": "It hardly turns: a locked mode, or else wrong gains or offsets.",
+    "drift": "Under half a turn is seen, so it may be a drift.",
+    "unmixed chains": "The chains did not mix there.",
+}
 
 
 def summarise(rec: "Reconstruction") -> str:
     """One sentence or two on each line, the verdict first."""
-    sample = rec.isel(time=slice(None, None, -(-rec.time.size // _MOST_TIMES)))
-    return "\n".join([*_verdict(rec), *_inputs(rec), *_findings(sample)])
+    parts = _verdict, _failures, _inputs, _repairs, _held_out, _centre, _events
+    return "\n".join(line for part in parts for line in part(rec))
 
 
 def _verdict(rec: "Reconstruction") -> list[str]:
@@ -23,27 +35,39 @@ def _verdict(rec: "Reconstruction") -> list[str]:
     lines = []
     if unfinished := rec.index.attrs["unfinished"]:
         lines.append(f"Unfinished: {unfinished} times are still to do. Run it again to resume.")
-    if table["converged"].all():
+    if rec.approximate:
+        lines.append(
+            f"Approximate: a quick look at {count} times, from each window's peak and its "
+            "curvature. Intervals may be too narrow, and other explanations missed; sample the "
+            "shot before relying on it."
+        )
+    elif table["converged"].all():
         lines.append(
             f"Converged at all {count} times: ESS at least {table['ess'].min():.0f}, "
             f"R-hat at most {table['rhat'].max():.3f}."
         )
     else:
         lines.append(f"NOT converged at {int((~table['converged']).sum())} of {count} times.")
+    if not rec.has_draws:
+        lines.append("The draws were dropped; quantiles, traces and events remain.")
+    return lines
+
+
+def _failures(rec: "Reconstruction") -> list[str]:
+    table, left_out, lines = rec.diagnostics, rec.traces["left_out"], []
     if not table["fits"].all():
         lines.append(
-            f"The model misses the data {_when(rec, ~table['fits'].values)}. Look for a fringe "
-            "jump or a faulty channel in the traces, noise stated too low, or a mode beyond "
-            "[prior] modes."
+            f"The model misses the data {_when(rec, ~table['fits'].values)}, and no events are "
+            "sought there. Look for a fringe jump or a faulty channel in the traces, noise stated "
+            "too low, or a mode beyond [prior] modes."
         )
-    left_out = rec.traces["left_out"]
     if left_out.any():
         names = ", ".join(left_out["channel"].values[left_out.any("time")])
         lines.append(
             f"Left out {_when(rec, left_out.any('channel').values)}, as at odds with the other "
             f"channels: {names}. Mend the faulty ones, or set enabled = false, and run again."
         )
-    if not table["mixed"].all():
+    if not (rec.approximate or table["mixed"].all()):
         lines.append(
             f"The chains did not mix {_when(rec, ~table['mixed'].values)}. Do not rely on those "
             "times; a narrower [prior] or another instrument may settle them."
@@ -59,9 +83,9 @@ def _verdict(rec: "Reconstruction") -> list[str]:
 
 
 def _inputs(rec: "Reconstruction") -> list[str]:
-    lines = []
-    if dead := rec.index.attrs["dead"]:
-        lines.append(f"Left out as dead: {dead}.")
+    lines = list(rec.inputs["notes"])
+    if dead := rec.inputs["dead"]:
+        lines.append(f"Left out as dead: {', '.join(dead)}.")
     if (factor := rec.index.attrs["averaged"]) > 1:
         lines.append(f"The shot was averaged down {factor}-fold; [prior] max_rate sets that.")
     if blind := int(rec.diagnostics["misfit"].isnull().sum()):
@@ -69,55 +93,112 @@ def _inputs(rec: "Reconstruction") -> list[str]:
     return lines
 
 
-def _findings(rec: "Reconstruction") -> list[str]:
-    """The centre and the modes, over the times that converged and hold a plasma."""
-    amount = rec.isel(draw=slice(20)).inventory.mean("draw").values
-    sound = rec.diagnostics["converged"].values & (amount > 0.1 * amount.max())
-    if not sound.any():
+def _repairs(rec: "Reconstruction") -> list[str]:
+    jumps = [
+        f"{jump.chord} by {jump.fringes:+g} at {_ms(jump.time)} ms"
+        + (f" (probability {jump.probability:.2f})" if jump.probability < 0.99 else "")
+        for jump in rec.fringe_jumps.itertuples()
+    ]
+    faults = [
+        f"{kind} on {channel} "
+        + _span(rows["start"].min(), rows["stop"].max())
+        + (f" ({len(rows)} times)" if len(rows) > 1 else "")
+        for (channel, kind), rows in rec.faults.groupby(["channel", "kind"], sort=False)
+    ]
+    lists = {"Fringe jumps": (jumps, "fringe_jumps"), "Faults": (faults, "faults")}
+    return [
+        f"{title} found: {'; '.join(items[:_MOST_LISTED])}{_more(len(items), table)}."
+        for title, (items, table) in lists.items()
+        if items
+    ]
+
+
+def _held_out(rec: "Reconstruction") -> list[str]:
+    lines = []
+    for row in rec.hold_out_check.itertuples():
+        if not row.times:
+            lines.append(f"Held out: {row.channel} has no readings that can be predicted.")
+            continue
+        verdict = "It agrees" if row.agrees else "It DISAGREES: the channel or the model is wrong"
+        lines.append(
+            f"Held out: {row.channel} is predicted to {row.relative_rms:.1%} of its largest "
+            f"reading (RMS), or {row.sigmas:.1f} standard deviations, and the 90% interval holds "
+            f"{row.coverage:.0%} of its {row.times} readings. {verdict}."
+        )
+    return lines
+
+
+def _centre(rec: "Reconstruction") -> list[str]:
+    from retrodict.plasma.events.timeline import Timeline
+
+    line = Timeline(rec.index, rec.machine)
+    times = np.flatnonzero(line.sound & ~line.unmixed)
+    if not len(times):
         return []
-    rec = rec.isel(time=np.flatnonzero(sound))
-    centre = rec.centre
-    (x, y), (dx, dy) = centre.mean(["draw", "time"]).values, centre.std("draw").mean("time").values
+    low, median, high = line["centre"][:, times]
+    (x, y), (dx, dy) = median.mean(axis=0), (high - low).mean(axis=0) / 2
     lines = [
         f"The centre is near ({x:.3f}, {y:.3f}) m, known at each time to ±{dx:.2g} m in x and "
-        f"±{dy:.2g} m in y. The median misfit is {rec.diagnostics['misfit'].median():.1%}."
+        f"±{dy:.2g} m in y (90%). The median misfit is {np.median(line['misfit'][times]):.1%}."
     ]
-    if not sound.all():
-        lines.insert(0, "What follows covers the times that converged and hold a plasma.")
-    modal = np.flatnonzero(~rec.diagnostics["free_form"].values)
-    return lines + (_modes(rec.isel(time=modal)) if modal.size else [])
+    if line.unplaced(times):
+        lines.append("The lines do not settle the plasma's position along the chords.")
+    return lines
 
 
-def _modes(rec: "Reconstruction") -> list[str]:
-    amplitudes, frequencies = rec.mode_amplitude.values, rec.mode_frequency.values
-    present = (amplitudes > VISIBLE).mean(axis=0) > 0.9
-    lines, step = [], rec.index.attrs["interval"]
-    for mode in np.flatnonzero(present.any(axis=0)):
-        times = present[:, mode]
-        amplitude, frequency = amplitudes[:, times, mode], frequencies[:, times, mode]
-        low, high = np.quantile(amplitude, [0.05, 0.95])
-        forward = (frequency > 0).mean()
-        if np.median(np.abs(frequency)) * step < 0.002:
-            turning = "almost no frequency: a locked mode, or else wrong gains or offsets"
-        elif min(forward, 1 - forward) < 0.05:
-            name, chance = max(
-                ("counter-clockwise", forward), ("clockwise", 1 - forward), key=lambda pair: pair[1]
-            )
-            turning = f"{np.median(frequency) / 1e3:+.3g} kHz, {name} in {chance:.1%} of draws"
-        else:
-            turning = (
-                f"±{np.median(np.abs(frequency)) / 1e3:.3g} kHz; the direction is not settled "
-                f"({forward:.0%} counter-clockwise)"
-            )
+def _events(rec: "Reconstruction") -> list[str]:
+    from retrodict.plasma.events.timeline import SURE, Timeline
+
+    events = rec.events[~rec.events["kind"].isin(["misfit", "unmixed"])]
+    sure = events["probability"] > SURE
+    rank = pd.DataFrame({"sure": sure, "size": events["amplitude"]})
+    listed = events.loc[rank.sort_values(["sure", "size"]).index[-_MOST_LISTED:].sort_values()]
+    lines = [_event(event) for event in listed.itertuples()]
+    if len(events) > len(listed):
+        lines.append(f"Those are the largest events{_more(len(events), 'events')}.")
+    line = Timeline(rec.index, rec.machine)
+    if not line.lit.any():
+        lines.append("No plasma is seen above the noise.")
+    elif (line.sound & ~line["free_form"]).any() and not (sure & (events["kind"] == "mode")).any():
+        scope = "other mode" if (sure & (events["kind"] == "wobble")).any() else "mode"
         lines.append(
-            f"Mode n = {mode + 1} is present {_when(rec, times)}, with amplitude "
-            f"{np.median(amplitude):.2g} ({low:.2g} to {high:.2g}), at {turning}."
+            f"No {scope} passes an amplitude of {line.threshold:g} with a probability above {SURE}."
         )
-    return lines or [f"No mode passes an amplitude of {VISIBLE} with a probability above 0.9."]
+    return lines
+
+
+def _event(event: Any) -> str:
+    doubts, when = event.ambiguity.split(", "), _span(event.start, event.stop)
+    if event.kind in ("growth", "collapse"):
+        verb = "grows" if event.kind == "growth" else "collapses"
+        what = f"Mode n = {event.mode} {verb} by {event.amplitude:.2g} {when}"
+        if not event.mode:
+            what = f"The plasma {verb} by {event.amplitude:.0%} of its largest inventory {when}"
+    else:
+        name = "A wobble (n = 1)" if event.kind == "wobble" else f"Mode n = {event.mode}"
+        speed = f"{abs(event.frequency) / 1e3:.3g} kHz"
+        turning = f"+{speed}, counter-clockwise" if event.frequency > 0 else f"-{speed}, clockwise"
+        if {"direction", "standing"} & set(doubts):
+            turning = f"±{speed}"
+        what = f"{name} is present {when}, with amplitude {event.amplitude:.2g}, at {turning}"
+    chance = "above 0.99" if event.probability > 0.99 else f"{event.probability:.2f}"
+    return " ".join([f"{what} (probability {chance}).", *filter(None, map(_DOUBTS.get, doubts))])
+
+
+def _more(count: int, table: str) -> str:
+    return f"; {count - _MOST_LISTED} more are in `{table}`" if count > _MOST_LISTED else ""
+
+
+def _ms(time: float) -> str:
+    return f"{1e3 * time:.6g}"
+
+
+def _span(start: float, stop: float) -> str:
+    return f"from {_ms(start)} to {_ms(stop)} ms" if stop > start else f"at {_ms(start)} ms"
 
 
 def _when(rec: "Reconstruction", mask: np.ndarray) -> str:
     if mask.all():
         return "throughout"
-    first, last = 1e3 * rec.time.values[mask][[0, -1]]
-    return f"at {mask.mean():.1%} of the times, between {first:.6g} and {last:.6g} ms"
+    first, last = map(_ms, rec.time.values[mask][[0, -1]])
+    return f"at {mask.mean():.1%} of the times, between {first} and {last} ms"

@@ -24,9 +24,11 @@ def watched(field: Field, coefficients: jax.Array, circle: np.ndarray) -> jax.Ar
     return jnp.concatenate([density, jnp.moveaxis(rest, 0, -1)], axis=-1)
 
 
-def in_batches(fn: Callable[[np.ndarray], jax.Array], rows: np.ndarray) -> np.ndarray:
+def in_batches(
+    fn: Callable[[np.ndarray], jax.Array], rows: np.ndarray, size: int = _BATCH
+) -> np.ndarray:
     """Apply `fn` to the rows of (..., width) in batches of one shape, so that it compiles once."""
     flat = rows.reshape(-1, rows.shape[-1])
-    padded = np.pad(flat, ((0, -len(flat) % _BATCH), (0, 0)), mode="edge")
-    values = np.concatenate([fn(batch) for batch in padded.reshape(-1, _BATCH, flat.shape[1])])
+    padded = np.pad(flat, ((0, -len(flat) % size), (0, 0)), mode="edge")
+    values = np.concatenate([fn(batch) for batch in padded.reshape(-1, size, flat.shape[1])])
     return values[: len(flat)].reshape(*rows.shape[:-1], *values.shape[1:])

@@ -1,0 +1,94 @@
+"""Movement of the whole plasma.
+
+A slow mode 1 and a moving centre are nearly the same density, and draws share the movement
+between them at will. The centroid is their sum, which the lines do measure.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import ndimage, special
+
+from retrodict.plasma.events.modes import neighbours
+from retrodict.plasma.events.timeline import SURE, Event, Timeline
+
+_BASELINE = 16  # Windows, over which the centroid's mean is its place of rest.
+_PAUSE = 4  # Windows. Seen from one side, a wobble passes through that place twice a turn.
+_SIGNIFICANT = 4  # Standard deviations that noise does not reach, even in a long shot.
+_CARRIED = (0.5, 1.2)  # Turns in a window at which mode 1 and the centroid both follow a wobble.
+
+
+def wobbles(line: Timeline, modes: list[Event]) -> list[Event]:
+    """`modes` with the centroid's movements added, and each wobble listed once."""
+    beside, events, absorbed = neighbours([e for e in modes if e.mode == 1]), [], set()
+    for movement in _movements(line):
+        turns = {id(mode): abs(mode.frequency) * line.window for mode in beside(movement)}
+        twins = [mode for mode in beside(movement) if turns[id(mode)] < _CARRIED[1]]
+        absorbed |= set(map(id, twins))
+        events.append(_merged(movement, [(turns[id(mode)], mode) for mode in twins]))
+    return events + [event for event in modes if id(event) not in absorbed]
+
+
+def _merged(movement: Event, twins: list[tuple[float, Event]]) -> Event:
+    """One event, described by mode 1 if that is sure and turns enough to give a frequency."""
+    parts = [movement, *(mode for _, mode in twins if mode.probability > SURE)]
+    fast = [mode for turns, mode in twins if turns > _CARRIED[0] and mode.probability > SURE]
+    return max(fast or [movement], key=lambda event: len(event.times))._replace(
+        times=np.unique(np.concatenate([part.times for part in parts])),
+        probability=max(part.probability for part in parts),
+        amplitude=max(part.amplitude for part in parts),
+    )
+
+
+def _movements(line: Timeline) -> Iterator[Event]:
+    # The two forms of the field may put the centroid in slightly different places.
+    for form in (line["free_form"], ~line["free_form"]):
+        for run in line.stretches(line.sound & form, 1):
+            yield from _movements_in(line, run)
+
+
+def _movements_in(line: Timeline, run: np.ndarray) -> Iterator[Event]:
+    covariance = line["centroid_covariance"][run].astype(float)
+    axes = np.linalg.eigh(np.median(covariance, axis=0))[1]
+    axes[:, 1] *= np.linalg.det(axes)  # A rotation, so that directions stand.
+    path = line["centroid"][run] @ axes
+    sd = np.sqrt(np.einsum("ia,tij,ja->ta", axes, covariance, axes)) + 1e-12
+    length = _BASELINE * line.machine.prior.window
+    rest = ndimage.uniform_filter1d(path, length, axis=0) if len(run) > length else path.mean(0)
+    offset, steepness = np.abs(path - rest), line["steepness"][run, None]
+    seen = offset > _SIGNIFICANT * sd
+    chances = seen * special.ndtr((offset - line.threshold / steepness) / sd)
+
+    moving = np.zeros(len(line.time), bool)
+    moving[run] = chances.max(axis=1) > 0.5
+    for times in line.stretches(moving, _PAUSE):
+        rows = slice(*np.searchsorted(run, [times[0], times[-1] + 1]))
+        if len(times) < 3:
+            continue
+        visible = seen[rows].any(axis=0)
+        frequency, turns = _frequency(line.time[run[rows]], path[rows][:, visible], line.interval)
+        size = (seen * offset * steepness)[rows].max()
+        yield Event("wobble", 1, run[rows], chances[rows].max(), size, frequency).doubted(
+            direction=not visible.all(),
+            position_along_the_chords=line.unplaced(run[rows]),
+            drift=turns < 0.5,
+        )
+
+
+def _frequency(time: np.ndarray, path: np.ndarray, interval: float) -> tuple[float, float]:
+    """The frequency of a path (time, one or two axes), and the turns that it makes.
+
+    Any sinusoid about any mean obeys x(t − τ) + x(t + τ) = 2·cos(2πfτ)·x(t) + constant, so even
+    part of a turn gives f. τ is near a quarter of a turn, where noise matters least.
+    """
+    even = np.arange(time[0], time[-1] + interval / 2, interval)
+    path = np.column_stack([np.interp(even, time, axis) for axis in path.T])
+    path -= path.mean(axis=0)
+    strongest = (np.abs(np.fft.rfft(path, axis=0)[1:]) ** 2).sum(axis=1).argmax() + 1
+    lag = max(1, len(path) // (4 * strongest))
+    middle, sides = path[lag:-lag], path[: -2 * lag] + path[2 * lag :]
+    middle = middle - middle.mean(axis=0)
+    cosine = (middle * sides).sum() / (2 * (middle**2).sum() or 1)
+    speed = np.arccos(np.clip(cosine, -1, 1)) / (2 * np.pi * lag * interval)
+    swept = path[:-lag, 0] @ path[lag:, -1] - path[:-lag, -1] @ path[lag:, 0]
+    return (speed if swept >= 0 else -speed), speed * (time[-1] - time[0])
