@@ -8,7 +8,8 @@ from hypothesis.extra.numpy import arrays
 
 from retrodict.errors import InputError
 from retrodict.plasma.machine import parse_machine, read_machine
-from retrodict.plasma.shot import MAX_BYTES, read_shot
+from retrodict.plasma.readers.table import MAX_BYTES
+from retrodict.plasma.shot import read_shot
 
 MACHINE = """
 wall_radius = 1
@@ -134,10 +135,10 @@ def test_empty_and_flat_channels_are_dead(read):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("c2 [", "c_2 [", r"line 1: .*channel 'c2'.*'c_2 \[m\^-2\]'.*enabled = false"),
+        ("c2 [", "c_2 [", "channel 'c2'.*'c_2'.*`source`.*enabled = false"),
         ("time", "clock", "no time column"),
         ("2.6e+18", "9.969e+36", "line 3, column 3 .*no real reading.*leave the cell empty"),
-        ("b1 [T]", "b1 [T],C1", "column 6 .*duplicate of column 2"),
+        ("b1 [T]", "b1 [T],C1", "column 6 .*duplicate of line 1, column 2"),
         ("time [s]", "time", r"column 1 .*unit is missing.*\[ms\]"),
         ("c1 [m^-2]", "c1", r"column 2 .*unit is missing.*\[rad\]"),
         ("b1 [T]", "b1", "column 5 .*unit is missing"),

@@ -18,7 +18,6 @@ from retrodict.plasma.learn import learn
 from retrodict.plasma.machine import parse_machine
 from retrodict.plasma.plan import Planner
 from retrodict.plasma.sampler import WindowTarget
-from retrodict.plasma.sampling_rate import averaged_down
 from retrodict.plasma.shot import Shot
 from retrodict.plasma.synthetic import measure
 from retrodict.results.diagnostics import ess
@@ -118,17 +117,6 @@ def test_blocks_cover_the_shot_and_no_window_spans_a_break(runs):
         span = cutter.around(block, 32)
         assert span.start <= block.start < block.stop <= span.stop <= span.start + 32
         assert np.ptp(time[span]) < 1e-4
-
-
-def test_averaging_down_keeps_slow_signals_and_does_not_alias_fast_ones():
-    time = 1e-7 * np.arange(4000)
-    values = 5 + np.cos(2 * np.pi * np.outer(time, [100e3, 1.1e6, 100e3]))
-    values[2000:2100, 2] = np.nan
-    shot, factor = averaged_down(Shot(time, values, ("slow", "fast", "gap")), 1e6)
-    assert factor == 10
-    np.testing.assert_allclose(shot.values[10:-10, 0], values[::10, 0][10:-10], atol=0.01)
-    np.testing.assert_allclose(shot.values[10:-10, 1], 5, atol=0.01)
-    assert np.isnan(shot.values[201:210, 2]).all()
 
 
 def test_a_window_problem_is_sampled_like_any_other(small_run):

@@ -28,10 +28,30 @@ class Table(BaseModel):
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
         if isinstance(given, Mapping) and cls.model_config["extra"] == "forbid":
-            for key in given:
-                if key not in cls.model_fields:
-                    raise UnknownKey(str(key), cls.model_fields)
+            _refuse_unknown(given, cls.model_fields)
         return given
+
+    @classmethod
+    def hand_down(cls, given: Any, keys: Collection[str], heirs: Collection[str]) -> Any:
+        """Move `keys` into the tables, or lists of them, under `heirs`, where they are defaults."""
+        if not isinstance(given, Mapping):
+            return given
+        _refuse_unknown(given, [*cls.model_fields, *keys])
+        defaults = {key: given[key] for key in keys if key in given}
+
+        def inherit(heir: Any) -> Any:
+            if isinstance(heir, list):
+                return list(map(inherit, heir))
+            return defaults | heir if isinstance(heir, dict) else heir
+
+        own = {key: value for key, value in given.items() if key not in defaults}
+        return own | {key: inherit(own[key]) for key in heirs if key in own}
+
+
+def _refuse_unknown(given: Mapping[str, Any], valid: Collection[str]) -> None:
+    for key in given:
+        if key not in valid:
+            raise UnknownKey(str(key), valid)
 
 
 T = TypeVar("T", bound=Table)
@@ -49,6 +69,10 @@ def parse_toml(text: str, source: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{source}: not valid TOML: {error}. Correct the syntax there.") from None
+    except (RecursionError, ValueError):
+        raise InputError(
+            f"{source}: holds brackets nested too deeply, or a number with too many digits."
+        ) from None
 
 
 def validated(schema: type[T], document: dict[str, Any], source: str, table: str = "") -> T:

@@ -5,7 +5,7 @@ import math
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import chain, islice
 from operator import itemgetter
@@ -27,9 +27,19 @@ _COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # A spreadsheet's #DIV/0! is
 _DECIMAL_COMMA = re.compile(r",(?![0-9]{3}$)|^-?(0|[0-9]{4,}),", re.MULTILINE)
 
 
+class NoHeader(InputError):
+    """The file names none of the columns sought."""
+
+
 def name_key(name: str) -> str:
     """The form in which names are compared: without letter case or spaces."""
     return "".join(name.split()).casefold()
+
+
+def split_unit(heading: str) -> tuple[str, str]:
+    """The name and the unit in `name [unit]` or `name (unit)`."""
+    match = _HEADING.fullmatch(heading)
+    return (match[1].strip(), (match[2] or match[3] or "").strip()) if match else (heading, "")
 
 
 class Column(NamedTuple):
@@ -50,10 +60,13 @@ class Header:
     separator: str
     columns: tuple[Column, ...]
 
+    def place(self, line: int, column: Column | None = None) -> str:
+        """The file, the line and the column, in words."""
+        cell = f", column {column.position + 1} ({column.heading!r:.60})" if column else ""
+        return f"{self.path}, line {line}{cell}"
+
     def error(self, cause: str, line: int, column: Column | None = None) -> InputError:
-        """An error that names the file, the line and the column."""
-        place = f", column {column.position + 1} ({column.heading!r:.60})" if column else ""
-        return InputError(f"{self.path}, line {line}{place}: {cause}.")
+        return InputError(f"{self.place(line, column)}: {cause}.")
 
     def find(self, name: str) -> Column | None:
         """The one column of this name, if there is any."""
@@ -76,7 +89,8 @@ def read_header(path: Path, file: Iterator[str], names: Sequence[str]) -> tuple[
     keys = set(map(name_key, names))
     lines = list(islice(file, HEADER_WITHIN))
     best, highest = None, (0, False)
-    for header in _candidates(path, lines, keys):
+    named = [line if any(map(name_key(line).__contains__, keys)) else "" for line in lines]
+    for header in _candidates(path, named, keys):
         if not (found := [column for column in header.columns if column.name in keys]):
             continue
         # A title or a comment may hold a name too, but has no numbers under it.
@@ -88,12 +102,27 @@ def read_header(path: Path, file: Iterator[str], names: Sequence[str]) -> tuple[
     if best is None:
         cause = "no row of headings was found" if "".join(lines).strip() else "the file is empty"
         seen = [c.heading for header in _candidates(path, lines[:20], keys) for c in header.columns]
-        raise InputError(
+        raise NoHeader(
             f"{path}: {cause}. One of the first {HEADER_WITHIN} lines should name the columns "
             f"({_some(names)}), separated by commas, semicolons or tabs. "
             f"{suggestion(names[0], seen)}".strip()
         )
     return best, lines[best.line :]
+
+
+def with_unit_row(
+    header: Header, below: list[str], columns: Sequence[Column]
+) -> tuple[Header, list[str]]:
+    """The header with the units in the row under it, if that is what `columns` hold there."""
+    cells = _split(below[0], header.separator) if below else []
+    units = [cell.strip("[]() ") for cell in cells] + [""] * len(header.columns)
+    under = {number(units[column.position]) for column in columns}
+    # A unit may be written "1", or be left out.
+    is_units = None in under and all(cell in (None, 1) or math.isnan(cell or 0) for cell in under)
+    if not is_units or is_comment(below[0]) or any(column.unit for column in columns):
+        return header, below
+    named = (column._replace(unit=units[column.position]) for column in header.columns)
+    return replace(header, columns=tuple(named)), ["\n", *below[1:]]
 
 
 def numbered_header(path: Path, lines: Sequence[str]) -> tuple[Header, Sequence[str]]:
@@ -149,10 +178,8 @@ def _columns(line: str, separator: str, keys: set[str]) -> tuple[Column, ...]:
     columns = []
     for position, cell in enumerate(_split(line, separator)):
         heading = cell if name_key(cell) in keys else cell.lstrip("# ")
-        name, unit = heading, ""
-        if name_key(heading) not in keys and (match := _HEADING.fullmatch(heading)):
-            name, unit = match[1], match[2] or match[3] or ""
-        columns.append(Column(position, heading, name_key(name), unit.strip()))
+        name, unit = (heading, "") if name_key(heading) in keys else split_unit(heading)
+        columns.append(Column(position, heading, name_key(name), unit))
     return tuple(columns)
 
 

@@ -1,45 +1,147 @@
 """From the user's files to the shot that is reconstructed."""
 
-import os
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from retrodict.plasma.machine import read_machine
-from retrodict.plasma.shot import read_shot
+from retrodict.errors import InputError
+from retrodict.files.schema import suggestion
+from retrodict.files.table import name_key
+from retrodict.plasma.machine import Machine
+from retrodict.plasma.readers import ShotSource
+from retrodict.plasma.readers.recording import MachineSource, Recording, read_recording
+from retrodict.plasma.readers.traces import Trace, nearest
+from retrodict.plasma.shot import Shot
 
 if TYPE_CHECKING:
     from retrodict.plasma.cut import Cutter
 
 
 def read_inputs(
-    shot: str | os.PathLike[str],
-    machine: str | os.PathLike[str],
+    shot: ShotSource,
+    machine: MachineSource = None,
     *,
     start: float | None = None,
     stop: float | None = None,
     hold_out: Sequence[str] = (),
 ) -> "Cutter":
-    """Read and check both files, before anything slow is imported."""
-    setup = read_machine(machine)
-    readings = read_shot(shot, setup)
+    """Read, mend and resample a shot. Bad input is refused before anything slow is imported.
+
+    Parameters
+    ----------
+    shot
+        A file, a folder of files or an xarray Dataset.
+    machine
+        A machine or its file. An IMAS file needs none.
+    start, stop
+        The first and last time to keep, in s. Baselines and repairs still use the whole shot.
+    hold_out
+        Chords or beams to hide from the repairs and the fit.
+    """
+    recording = read_recording(shot, machine)
+    held_out = _held_out(recording, hold_out)
+    _stretch(recording.place, recording.time_base, start, stop)
 
     from retrodict.plasma.cut import Cutter
-    from retrodict.plasma.sampling_rate import averaged_down
+    from retrodict.plasma.faults import mend
+    from retrodict.plasma.sampling_rate import TimeBase
 
-    values = np.where(np.isin(readings.channels, hold_out), np.nan, readings.values)
-    time = readings.time
-    kept = (time >= (-np.inf if start is None else start)) & (
-        time <= (np.inf if stop is None else stop)
-    )
+    # Faults are sought among samples as they were taken, since filters would smear a jump.
+    taken, setup = Shot.of(recording), recording.machine
+    hidden = np.where(np.isin(taken.channels, held_out), np.nan, taken.values)
+    mended = mend(replace(taken, values=hidden, held_out=held_out), setup)
+
+    base = TimeBase(recording.time_base, setup.prior.max_rate)
+    kept = _stretch(recording.place, base.time, start, stop)
+    raw = np.column_stack([base.resampled(trace)[kept] for trace in recording.traces])
+    values = raw.copy()
+    for index, trace in enumerate(recording.traces):
+        before, after = taken.values[:, index], mended.values[:, index]
+        if not np.array_equal(before, after, equal_nan=True):
+            values[:, index] = base.resampled(_repaired(trace, taken.time, before, after))[kept]
+
+    jumps, faults = mended.jumps, mended.faults
+    first, last = -math.inf if start is None else start, math.inf if stop is None else stop
+    ratios = np.array([base.ratio(trace) for trace in recording.traces])
     readings = replace(
-        readings,
-        time=time[kept],
-        values=values[kept],
-        raw=readings.raw[kept],
-        held_out=tuple(hold_out),
+        mended,
+        time=base.time[kept],
+        values=values,
+        raw=raw,
+        # A jump before the stretch shifts all of it.
+        jumps=jumps[jumps["time"] <= last],
+        faults=faults[~((faults["stop"] < first) | (faults["start"] > last))],
+        notes=(*mended.notes, *_rate_notes(recording, ratios / base.factor)),
     )
-    readings, factor = averaged_down(readings, setup.prior.max_rate)
-    return Cutter(readings, setup, factor)
+    return Cutter(readings, _with_noise_for(setup, ratios, base.factor), base.factor)
+
+
+def _held_out(recording: Recording, names: Sequence[str]) -> tuple[str, ...]:
+    machine = recording.machine
+    live = [name for name in machine.channels[: machine.line_count] if name not in recording.dead]
+    by_key = {name_key(name): name for name in live}
+    names = [names] if isinstance(names, str) else list(map(str, names))
+    for name in names:
+        if name_key(name) not in by_key:
+            raise InputError(
+                f"hold_out: {name!r} is not a chord or beam with readings in {recording.place}. "
+                f"{suggestion(name, live)}Choose among {', '.join(live):.300}."
+            )
+    chosen = tuple(dict.fromkeys(by_key[name_key(name)] for name in names))
+    if len(chosen) == len(live):
+        raise InputError("hold_out: that leaves no chord or beam to fit. Hold out fewer.")
+    return chosen
+
+
+def _stretch(place: str, time: np.ndarray, start: float | None, stop: float | None) -> slice:
+    for name, value in (("start", start), ("stop", stop)):
+        if value is not None and not (isinstance(value, Real) and not math.isnan(value)):
+            raise InputError(f"{name}: received {value!r}. Give a time in seconds.")
+    first, last = time[0] if start is None else start, time[-1] if stop is None else stop
+    slack = 1e-3 * np.diff(time).min()  # A time as typed may differ from the file's by rounding.
+    kept = slice(*np.searchsorted(time, [first - slack, last + slack]))
+    if len(time[kept]) < 2:
+        raise InputError(
+            f"{place}: the stretch from {first:g} to {last:g} s holds {len(time[kept])} times, and "
+            f"needs at least 2. The shot runs from {time[0]:g} to {time[-1]:g} s."
+        )
+    return kept
+
+
+def _repaired(trace: Trace, time: np.ndarray, before: np.ndarray, after: np.ndarray) -> Trace:
+    """A trace with the changes that were made to those of its samples nearest to `time`."""
+    seen = np.isfinite(before)
+    change = (after - before)[seen]
+    return Trace(trace.time, trace.values + change[nearest(time[seen], trace.time)])
+
+
+def _with_noise_for(machine: Machine, ratios: np.ndarray, factor: int) -> Machine:
+    """The Cutter takes every reading to average `factor` samples, and each averages its own."""
+    scales = np.sqrt(factor / np.maximum(ratios, 1))
+    instruments = {
+        instrument.kind: instrument.with_noise_scaled(scales[span])
+        for instrument, span in machine.spans
+    }
+    return machine.model_copy(update=instruments)
+
+
+def _rate_notes(recording: Recording, ratios: np.ndarray) -> list[str]:
+    """What became of the channels whose rate is not the time base's."""
+    groups = defaultdict(list)
+    for name, ratio in zip(recording.machine.channels, ratios, strict=True):
+        if ratio > 1:
+            fate = "faster than the time base, and averaged down to it; `time_base` sets that"
+            groups[f"{ratio:.3g} times {fate}"].append(name)
+        elif ratio < 1:
+            groups[f"{1 / ratio:.3g} times slower than the time base, and not filled in"].append(
+                name
+            )
+    return [
+        f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: sampled {fate}."
+        for fate, names in groups.items()
+    ]

@@ -4,11 +4,12 @@ import math
 import os
 from itertools import accumulate
 from pathlib import Path
-from typing import Self
+from typing import Any, Literal, Self
 
-from pydantic import StrictFloat, field_validator, model_validator
+import tomli_w
+from pydantic import PrivateAttr, StrictFloat, field_validator, model_validator
 
-from retrodict.files.schema import Table, parse_toml, validated
+from retrodict.files.schema import Table, parse_toml, suggestion, validated
 from retrodict.files.table import name_key
 from retrodict.files.text import open_text
 from retrodict.plasma.instruments import (
@@ -20,6 +21,9 @@ from retrodict.plasma.instruments import (
     Magnetics,
     ShineThrough,
 )
+from retrodict.plasma.instruments.channel import CLOCK_KEYS, Name
+from retrodict.plasma.instruments.line import Point
+from retrodict.plasma.overrides import Document, Override, Overrides, shot_number
 from retrodict.plasma.settings import PriorSettings
 
 MAX_CHANNELS = 2000
@@ -28,6 +32,14 @@ MAX_WALL_RADIUS = 20.0  # m
 # Ends beyond these distances from the axis, in wall radii, betray a mix of units.
 FARTHEST_END = 3.0
 NEAREST_ENDS = 0.1
+_KINDS = ("interferometer", "shine_through", "emission", "magnetics")
+
+
+class Section(Table):
+    """The `[imas]` table: the plane of the section, and the point of it where x = y = 0."""
+
+    plane: Literal["r-z", "r-phi"] | None = None
+    origin: Point | None = None
 
 
 class Machine(Table):
@@ -40,6 +52,11 @@ class Machine(Table):
     emission: Emission | None = None
     magnetics: Magnetics | None = None
     prior: PriorSettings = PriorSettings()
+    time_base: Name | None = None
+    """The channel at whose times the shot is reconstructed."""
+    imas: Section | None = None
+
+    _overridden: tuple[Document, str, tuple[Override, ...]] | None = PrivateAttr(default=None)
 
     @property
     def line_instruments(self) -> tuple[LineInstrument, ...]:
@@ -58,6 +75,11 @@ class Machine(Table):
         return tuple(name for instrument in self.instruments for name in instrument.names)
 
     @property
+    def line_count(self) -> int:
+        """How many of `channels` are chords and beams. They come first."""
+        return sum(len(instrument.names) for instrument in self.line_instruments)
+
+    @property
     def spans(self) -> list[tuple[Instrument, slice]]:
         """Each instrument with its place among `channels`."""
         ends = [0, *accumulate(len(instrument.names) for instrument in self.instruments)]
@@ -68,7 +90,38 @@ class Machine(Table):
         """The name and unit of what the instruments see."""
         return ("density", "m^-3") if self.emission is None else ("emissivity", "a.u.")
 
-    @field_validator("interferometer", "shine_through", "emission", "magnetics")
+    def for_shot(self, name: str) -> tuple["Machine", list[str]]:
+        """The machine as it was for the shot of this name, and notes of the overrides applied."""
+        if self._overridden is None:
+            return self, []
+        document, source, overrides = self._overridden
+        number, notes = shot_number(name, source), []
+        for override in overrides:
+            first, last = override.shots
+            if first <= number <= last:
+                document = override.applied(document, source)
+                notes.append(f"The machine's override for shots {first} to {last} was applied.")
+        return validated(Machine, document, f"{source}, for shot {number}"), notes
+
+    def calibrated(self) -> "Machine":
+        """The same instruments, for a shot of readings under the channels' own names."""
+        raw = {
+            instrument.kind: {instrument.list_key: {"__all__": set(instrument.listed[0].raw_keys)}}
+            for instrument in self.instruments
+        }
+        return Machine(**self.model_dump(exclude=raw, exclude_none=True) | {"time_base": None})
+
+    def to_toml(self) -> str:
+        """The text of a machine file, without its overrides."""
+        return tomli_w.dumps(self.model_dump(exclude_defaults=True))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _share_keys(cls, given: Any) -> Any:
+        # `machine_of` has taken the overrides away. They are named here for the suggestions.
+        return cls.hand_down(given, [*CLOCK_KEYS, "override"], _KINDS)
+
+    @field_validator(*_KINDS)
     @classmethod
     def _drop_if_disabled(cls, instrument: Instrument | None) -> Instrument | None:
         return instrument if instrument is not None and instrument.names else None
@@ -113,6 +166,11 @@ class Machine(Table):
                         "(letter case and spaces do not count). Rename it"
                     )
                 taken[name_key(name)] = place
+        if self.time_base is not None and self.time_base not in self.channels:
+            raise ValueError(
+                f"time_base = {self.time_base!r} is not an enabled channel. "
+                f"{suggestion(self.time_base, self.channels) or 'Name one'}".strip()
+            )
         return self
 
     @model_validator(mode="after")
@@ -155,10 +213,28 @@ def _misplacement(line: Line, wall_radius: float) -> str | None:
 
 def read_machine(path: str | os.PathLike[str]) -> Machine:
     """Read and check a machine file. Raises InputError if it cannot be used."""
-    with open_text(Path(path), "machine file", MAX_BYTES) as file:
-        return parse_machine(file.read(), source=str(path))
+    return machine_of(read_document(path), str(path))
 
 
 def parse_machine(text: str, source: str = "machine.toml") -> Machine:
     """Check the text of a machine file. `source` names it in the message of an InputError."""
-    return validated(Machine, parse_toml(text, source), source)
+    return machine_of(parse_toml(text, source), source)
+
+
+def read_document(path: str | os.PathLike[str]) -> Document:
+    """A machine file's tables, unchecked."""
+    with open_text(Path(path), "machine file", MAX_BYTES) as file:
+        return parse_toml(file.read(), str(path))
+
+
+def machine_of(document: Document, source: str) -> Machine:
+    """Check a machine file's tables, and each override, so that none fails deep in a campaign."""
+    plain = {key: value for key, value in document.items() if key != "override"}
+    machine = validated(Machine, plain, source)
+    if "override" in document:
+        overrides = validated(Overrides, {"override": document["override"]}, source).override
+        for override in overrides:
+            place = f"{source}, [[override]] for shots {list(override.shots)}"
+            validated(Machine, override.applied(plain, place), place)
+        machine._overridden = plain, source, overrides
+    return machine

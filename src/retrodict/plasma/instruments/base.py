@@ -3,20 +3,15 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 import numpy as np
-from pydantic import BeforeValidator, StrictBool, StringConstraints, model_validator
+from pydantic import BeforeValidator, model_validator
 
 from retrodict.files.schema import Table
-from retrodict.plasma.units import conversion
+from retrodict.plasma.instruments.channel import Channel
 
-
-class Channel(Table):
-    """One signal, and one column of the shot file."""
-
-    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-    enabled: StrictBool = True
+_PERSONAL = ("name", "index", "start", "end", "angle")  # No two channels would share these.
 
 
 def _check_term(term: object) -> object:
@@ -44,7 +39,7 @@ class NoiseTerms(Table):
 
 
 class Instrument(Table):
-    """Channels that measure the same quantity."""
+    """Channels that measure the same quantity. A channel's key given here is their default."""
 
     kind: ClassVar[str]
     """The name of its table in the machine file."""
@@ -52,8 +47,8 @@ class Instrument(Table):
     """The SI unit of its readings."""
     largest: ClassVar[float]
     """No real reading is larger, in `unit`."""
-    units: ClassVar[dict[str, float]]
-    """The units a shot file may use, each with its size in `unit`."""
+    list_key: ClassVar[str]
+    """The key under which its channels are listed."""
 
     noise: NoiseTerms | None = None
 
@@ -63,9 +58,13 @@ class Instrument(Table):
         """Every channel in the machine file, disabled ones included."""
 
     @property
+    def enabled(self) -> tuple[Channel, ...]:
+        return tuple(channel for channel in self.listed if channel.enabled)
+
+    @property
     def names(self) -> tuple[str, ...]:
         """The names of the enabled channels."""
-        return tuple(channel.name for channel in self.listed if channel.enabled)
+        return tuple(channel.name for channel in self.enabled)
 
     def noise_terms(self) -> np.ndarray | None:
         """Constant, proportional, relative and known terms, (4, channels); None if to be fitted."""
@@ -74,9 +73,21 @@ class Instrument(Table):
         enabled = np.array([channel.enabled for channel in self.listed], dtype=bool)
         return np.array([np.broadcast_to(term, enabled.shape)[enabled] for _, term in self.noise])
 
-    def to_si(self, unit: str) -> float:
-        """The factor from a column's unit to `self.unit`; ValueError if there is none."""
-        return conversion(unit, self.units)
+    def with_noise_scaled(self, factors: np.ndarray) -> Self:
+        """The instrument with each enabled channel's stated noise multiplied by its factor."""
+        if self.noise is None or (factors == 1).all():
+            return self
+        listed = np.ones(len(self.listed))
+        listed[[channel.enabled for channel in self.listed]] = factors
+        terms = {key: tuple(np.multiply(term, listed).tolist()) for key, term in self.noise}
+        return self.model_copy(update={"noise": NoiseTerms(**terms)})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _share_keys(cls, given: Any) -> Any:
+        channel, _ = get_args(cls.model_fields[cls.list_key].annotation)
+        keys = [key for key in channel.model_fields if key not in _PERSONAL]
+        return cls.hand_down(given, keys, [cls.list_key])
 
     @model_validator(mode="after")
     def _check_noise(self) -> Self:

@@ -16,6 +16,9 @@ class EmissionChord(Line):
     def weight(self) -> float:
         return self.gain * super().weight
 
+    def size(self, unit: str) -> float:
+        return 1.0
+
 
 class Emission(LineInstrument):
     """Reads gain × ∫ε dl, in whatever unit the shot file uses."""
@@ -23,12 +26,10 @@ class Emission(LineInstrument):
     kind: ClassVar[str] = "emission"
     unit: ClassVar[str] = "a.u."
     largest: ClassVar[float] = 1e29
+    list_key: ClassVar[str] = "chords"
 
     chords: tuple[EmissionChord, ...]
 
     @property
     def listed(self) -> tuple[EmissionChord, ...]:
         return self.chords
-
-    def to_si(self, unit: str) -> float:
-        return 1.0

@@ -8,12 +8,13 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, StrictFloat, model_validator
 
-from retrodict.plasma.instruments.base import Channel, Instrument
+from retrodict.plasma.instruments.base import Instrument
+from retrodict.plasma.instruments.channel import Channel
 
 
 def _check_point(point: object) -> object:
     if not isinstance(point, list | tuple) or len(point) != 2:
-        raise ValueError(f"got {point!r}. Give two numbers, [x, y] in metres")
+        raise ValueError(f"got {point!r:.60}. Give two numbers, [x, y] in metres")
     return point
 
 
@@ -26,12 +27,13 @@ class Line(Channel):
     start: Point
     end: Point
     tilt: StrictFloat = Field(default=0.0, gt=-90, lt=90)
+    passes: int = Field(default=1, ge=1, le=100, strict=True)
     calibration_sd: StrictFloat = Field(default=0.0, ge=0, le=0.5)
 
     @property
     def weight(self) -> float:
         """What the channel sees for each unit of the in-plane line integral."""
-        return 1 / math.cos(math.radians(self.tilt))
+        return self.passes / math.cos(math.radians(self.tilt))
 
     def clipped(self, wall_radius: float) -> np.ndarray | None:
         """The ends, (2, 2), of the part inside the wall; None if there is no such part."""
@@ -67,7 +69,7 @@ class LineInstrument(Instrument):
 
     @property
     def weights(self) -> np.ndarray:
-        """Each channel's factor on its in-plane line integral, from tilt and gain."""
+        """Each channel's factor on its in-plane line integral, from tilt, passes and gain."""
         return np.array([line.weight for line in self.lines])
 
     @property

@@ -1,0 +1,114 @@
+"""A shot's files. Each format's reader yields `Array`s, and one path leads on from there."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from retrodict.errors import InputError
+from retrodict.files.table import NoHeader
+from retrodict.plasma.readers import dataset, table
+from retrodict.plasma.readers.array import Array, check_count, readable
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+ShotSource: TypeAlias = "str | os.PathLike[str] | xr.Dataset"
+
+_TEXT = (".csv", ".tsv", ".txt", ".dat")
+SUFFIXES = (*_TEXT, ".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".cdf", ".npz", ".npy", ".mat")
+_HDF5 = b"\x89HDF\r\n\x1a\n"
+
+
+def is_shot_file(path: Path) -> bool:
+    """Whether a file's name is that of a format which can hold signals."""
+    return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+
+
+class Files:
+    """A shot's file, folder or Dataset, whose arrays can be read until `stack` closes.
+
+    Attributes
+    ----------
+    place, name, stem : what to call it in messages, in results, and when its number is sought.
+    arrays : those that can be listed without knowing which names are sought.
+    """
+
+    def __init__(self, shot: ShotSource, stack: ExitStack) -> None:
+        self.arrays: list[Array] = []
+        self._tables: list[Path] = []
+        self._is_folder = False
+        if isinstance(shot, str | os.PathLike):
+            path = Path(shot)
+            self._is_folder = path.is_dir()
+            self.place, self.name = str(path), path.absolute().name
+            self.stem = self.name if self._is_folder else path.stem
+            for file in _members(path) if self._is_folder else [path]:
+                self._open(file, stack)
+        elif hasattr(shot, "data_vars") and hasattr(shot, "variables"):
+            self.place = "the Dataset"
+            self.name = self.stem = str(shot.attrs.get("shot", "Dataset"))
+            self.arrays = dataset.read(shot)
+        else:
+            raise InputError(
+                f"shot: received a {type(shot).__name__}. Give a path or an xarray Dataset."
+            )
+
+    def columns(self, sought: Sequence[str]) -> Iterator[Array]:
+        """The columns of its tables. The names sought tell their headers from titles."""
+        for path in self._tables:
+            with suppress(*[NoHeader] * self._is_folder):  # A folder may hold notes too.
+                yield from map(self._placed, table.read(path, sought))
+
+    def _open(self, path: Path, stack: ExitStack) -> None:
+        if (reader := _reader(path)) is None:
+            self._tables.append(path)
+            return
+        module = import_module(f"{__name__}.{reader}")  # Each has a slow import of its own.
+        with readable(path):
+            self.arrays += map(self._placed, module.read(path, stack))
+        check_count(self.place, len(self.arrays))
+
+    def _placed(self, array: Array) -> Array:
+        """In a folder a file is a group, unless it is one bare array."""
+        file = Path(array.file)
+        if self._is_folder and file.suffix.lower() != ".npy":
+            return replace(array, path=(file.stem, *array.path))
+        return array
+
+
+def _members(folder: Path) -> list[Path]:
+    with readable(folder):
+        files = sorted(path for path in folder.iterdir() if is_shot_file(path) and path.is_file())
+    check_count(folder, len(files))
+    if not files:
+        raise InputError(f"{folder}: holds no file that ends in {', '.join(SUFFIXES)}.")
+    return files
+
+
+def _reader(path: Path) -> str | None:
+    """The module that reads a binary file. One suffix may stand for several formats."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(512 + len(_HDF5))
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot read the shot file: {error.strerror}. Check the path."
+        ) from None
+    if _HDF5 in (head[: len(_HDF5)], head[512:]):
+        return "hdf5"
+    if head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
+        return "netcdf"
+    if head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
+        return "matlab"
+    if path.suffix.lower() in (".npz", ".npy"):
+        return "npz"
+    if path.suffix.lower() in SUFFIXES[len(_TEXT) :] or head.startswith((b"PK\x03", b"\x1f\x8b")):
+        raise InputError(
+            f"{path}: is not CSV, HDF5, netCDF, npz or MATLAB 5 to 7.3, or is damaged. "
+            "Unpack an archive, and save a workbook as CSV."
+        )
+    return None
