@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from retrodict.errors import InputError, check_positive
 from retrodict.problem.problem import Problem
+from retrodict.report.runs import reported
 from retrodict.results.peaks import MostProbable
 from retrodict.results.result import Result
 from retrodict.runtime.job import Folder, Job
@@ -72,7 +73,8 @@ def sample(
         max_time=max_time,
         progress=progress,
     )
-    return (method or _default(problem)).sample(problem, ess, job)
+    with reported(out, problem):
+        return (method or _default(problem)).sample(problem, ess, job)
 
 
 def most_probable(

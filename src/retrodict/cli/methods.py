@@ -15,6 +15,7 @@ from retrodict.cli.study_file import Run
 from retrodict.cli.study_values import Place
 from retrodict.files.schema import UnknownKey, suggestion
 from retrodict.problem.priors import Priors
+from retrodict.report.runs import reported
 from retrodict.results import answers
 from retrodict.runtime.calls import Request
 from retrodict.runtime.folder import RunFolder, fingerprint
@@ -69,7 +70,7 @@ def _peak(study: Study, run: Run, target: Any) -> Plan:
 def _climb(problem: Any, out: Path, **keywords: Any) -> Any:
     """A search by gradients has no runs to journal, so it keeps no folder of its own."""
     identity = fingerprint(problem.fingerprint(), keywords["seed"])
-    with RunFolder(out, kind="most_probable", fingerprint=identity, settings={}):
+    with reported(out), RunFolder(out, kind="most_probable", fingerprint=identity, settings={}):
         answer = rd.most_probable(problem, **keywords)
         answers.store(answer, out, parameters=answer.parameters)
     return answer

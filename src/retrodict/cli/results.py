@@ -10,6 +10,7 @@ import pandas as pd
 
 from retrodict.cli.outcome import Outcome
 from retrodict.errors import InputError
+from retrodict.report.runs import REPORT
 from retrodict.results.answers import ANSWER, SUMMARY
 from retrodict.results.result import Result, load
 from retrodict.results.sheets import write_tables
@@ -45,7 +46,9 @@ def export(result: Any, folder: Path) -> list[str]:
         # A run that a limit has cut short leaves an earlier, better result in place.
         _export_draws(load(folder), folder)
     return sorted(
-        f.name for f in folder.iterdir() if f.suffix == ".csv" or f.name in (SUMMARY, ANSWER)
+        f.name
+        for f in folder.iterdir()
+        if f.suffix == ".csv" or f.name in (SUMMARY, ANSWER, REPORT)
     )
 
 

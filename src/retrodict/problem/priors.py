@@ -65,6 +65,11 @@ class Priors:
         parts = self._parts if names is None else {name: self._parts[name] for name in names}
         return {name: prior.transform(z[:, part]) for name, (prior, part) in parts.items()}
 
+    def stratified(self, count: int) -> np.ndarray:
+        """Fixed z (count, size), at which a prior of independent elements gives its quantiles."""
+        strata = scipy_module(np, "special").ndtri((np.arange(count) + 0.5) / count)
+        return np.random.default_rng(0).permuted(np.tile(strata, (self.size, 1)), axis=1).T
+
     def natural(self, z: np.ndarray) -> np.ndarray:
         """Coordinates (n, size) in which a model is likeliest to be a polynomial.
 

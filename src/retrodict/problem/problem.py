@@ -10,6 +10,7 @@ import numpy as np
 from retrodict.errors import InputError
 from retrodict.problem import arguments, behaviour, outputs
 from retrodict.problem.arrays import Array, Data, namespace
+from retrodict.problem.description import describe
 from retrodict.problem.experiment import Experiment, Trial
 from retrodict.problem.explain import explain
 from retrodict.problem.groups import by_group, checked_data, flatten, grouped
@@ -283,6 +284,9 @@ class Problem:
         It runs the function at three points. JAX code is also hashed operation by operation.
         """
         return behaviour.fingerprint_of(self)
+
+    def _repr_html_(self) -> str:
+        return describe(self)
 
     def _bind(self, groups: dict[Any, Array]) -> None:
         self.data: Data = groups.get(None, groups)

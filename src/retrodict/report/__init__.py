@@ -1,1 +1,5 @@
 """Figures, and the self-contained HTML pages that hold them."""
+
+from retrodict.lazy import exports
+
+__all__, __getattr__ = exports(__name__, {"document": "Report", "show": "build corner"})

@@ -6,7 +6,7 @@ Layout and limits are settled here, so that both draw the same picture. Lengths 
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -86,6 +86,11 @@ class Axis:
         """Values on the scale along which the axis is linear."""
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.log10(np.asarray(values, float)) if self.log else np.asarray(values, float)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """A fitted axis's limits, on that scale."""
+        return tuple(self.scaled(np.array([self.low, self.high])).tolist())
 
     def fitted(self, values: Sequence[ArrayLike]) -> "Axis":
         """The axis with both limits, and with names cut to fit. Long ones keep their ends."""
@@ -215,11 +220,12 @@ def intervals(
 
 
 def segments(
-    x: Sequence[ArrayLike], y: Sequence[ArrayLike], colour: str = INK, **style: object
+    x: Sequence[ArrayLike], y: Sequence[ArrayLike], colour: str = INK, **style: Any
 ) -> Mark:
     """Separate straight lines, from (x[0], y[0]) to (x[1], y[1])."""
     ends = np.reshape(np.broadcast_arrays(*x, np.nan, *y, np.nan), (2, 3, -1))
-    return replace(Mark("line", *ends.swapaxes(1, 2).reshape(2, -1), colour), **style)  # type: ignore[arg-type]
+    across, up = ends.swapaxes(1, 2).reshape(2, -1)
+    return Mark("line", across, up, colour, **style)
 
 
 def named_rows(names: Sequence[str], most: int = 40) -> Axis:

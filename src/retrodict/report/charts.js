@@ -61,7 +61,7 @@ function roundValues(low, high, count, least = 0) {
 
 function ticks({ axis, low, high, length }, spacing) {
   if (axis.names) return axis.names;
-  const count = Math.max(length / spacing, 2.5);
+  const count = Math.max(length / spacing, spacing > 60 ? 2 : 3.5);
   if (!axis.log) return roundValues(low, high, count);
   if (high - low >= 2) return roundValues(low, high, count, 1).map(([k]) => [k, numeral(10 ** k, 10 ** k)]);
   if (high - low < 0.8) return roundValues(10 ** low, 10 ** high, count).map(([v, text]) => [Math.log10(v), text]);
@@ -85,9 +85,9 @@ function write(c, text, x, y, { align = "center", size = 11, weight = 400, turn 
 function drawAxes(c, { box, title, image }, x, y) {
   const { left, top, width, height } = box, foot = top + height;
   const lines = new Path2D(image?.disc ? "" : `M${left} ${top}V${foot}H${left + width}`);
-  let across = ticks(x, 70);
+  let across = ticks(x, 55);
   const longest = Math.max(0, ...across.map(([, text]) => text.length));
-  if (longest > 7) across = ticks(x, 10 * longest);
+  if (longest > 6) across = ticks(x, 9 * longest);
   for (const [at, text] of across) {
     if (!(x.axis.bare && image?.disc)) lines.addPath(new Path2D(`M${x.pixel(at)} ${foot}v4`));
     if (!x.axis.bare) write(c, text, x.pixel(at), foot + 13);
@@ -164,7 +164,7 @@ function runs(xs, ys, box, crowded, ends = (low, high) => [low, high]) {
 function trace(c, points) {
   c.beginPath();
   for (const [x, y] of points) c.lineTo(x, y);
-  if (points.length < 3) c.lineTo(points.at(-1)[0] + 0.5, points.at(-1)[1]); // A lone point shows.
+  if (points.length < 2) c.arc(...points[0], c.lineWidth / 2, 0, 2 * Math.PI); // A lone point shows.
 }
 
 const painters = {

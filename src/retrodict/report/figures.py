@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Circle, Patch
 
 from retrodict.report.chart import PALETTES, Axis, Box, Chart, Image, Mark, Panel
-from retrodict.report.drawing import colour_bar, marker_for, panel
+from retrodict.report.drawing import colour_bar, panel
 
 _DPI = 100
 _POINTS = 72 / _DPI
@@ -74,7 +74,10 @@ class Drawing:
         axes = panel(self.figure, 111, content.title, *labels)
         foot = 1 - (box.top + box.height) / height
         axes.set_position((box.left / width, foot, box.width / width, box.height / height))
-        for name, axis, room in (("x", content.x, box.width / 70), ("y", content.y, box.height / 32)):
+        for name, axis, room in (
+            ("x", content.x, box.width / 55),
+            ("y", content.y, box.height / 32),
+        ):
             _set_axis(axes, name, axis, room)
         if content.image:
             _add_image(axes, content.image)
@@ -123,7 +126,8 @@ def _draw(axes: Axes, mark: Mark, frame: int) -> list[Artist]:
     colour = {"color": mark.colour, "alpha": mark.alpha}
     size, dashes = mark.size * _POINTS, "--" if mark.dashed else "-"
     if mark.kind == "line":
-        return [*axes.plot(x, y.T, lw=size, ls=dashes, marker=marker_for(x[:5]), **colour)]
+        ends = {"solid_capstyle": "butt", "marker": "." * (len(x) == 1)}
+        return [*axes.plot(x, y.T, lw=size, ls=dashes, **ends, **colour)]
     if mark.kind == "dots":
         return [*axes.plot(x, y.T, "o", markersize=size, markeredgewidth=0, **colour)]
     if mark.kind == "band":

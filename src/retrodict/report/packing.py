@@ -26,9 +26,9 @@ class _Buffer:
         self._size = 0
 
     def add(self, shares: np.ndarray, size: int) -> dict[str, Any]:
-        """Store numbers between 0 and 1 in `size` bytes each. The highest code means NaN."""
+        """Store numbers between 0 and 1 in `size` bytes each. The highest code is a gap."""
         missing = 256**size - 1
-        codes = np.where(np.isnan(shares), missing, np.rint(shares.clip(0, 1) * (missing - 1)))
+        codes = np.where(~np.isfinite(shares), missing, np.rint(shares.clip(0, 1) * (missing - 1)))
         content = codes.astype(f"<u{size}").tobytes()
         content += bytes(-len(content) % 4)  # JavaScript's arrays must be aligned.
         if content not in self.offsets:
@@ -51,7 +51,7 @@ def _chart(chart: Chart, buffer: _Buffer) -> dict[str, Any]:
 def _panel(panel: Panel, box: Box, buffer: _Buffer) -> dict[str, Any]:
     def along(axis: Axis, values: Any) -> dict[str, Any]:
         """Places from one panel's length before the axis to one beyond it."""
-        low, high = axis.scaled([axis.low, axis.high])  # type: ignore[list-item]
+        low, high = axis.ends
         with np.errstate(over="ignore"):
             shares = ((np.atleast_1d(axis.scaled(values)) - low) / (high - low) + 1) / 3
         return buffer.add(shares, 4 if axis.time else 2)
@@ -70,7 +70,7 @@ def _panel(panel: Panel, box: Box, buffer: _Buffer) -> dict[str, Any]:
 
 
 def _axis(axis: Axis) -> dict[str, Any]:
-    low, high = axis.scaled([axis.low, axis.high]).tolist()  # type: ignore[list-item]
+    low, high = axis.ends
     names = None if axis.names is None else list(axis.names.items())
     return asdict(axis) | {"low": low, "high": high, "names": names}
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from retrodict.runtime.folder import atomic
 
@@ -55,12 +56,29 @@ def columns(rows: Sequence[Sequence[str]], remainder: str) -> list[str]:
     return lines + [f"... and {hidden} more rows in {remainder}."] * (hidden > 0)
 
 
+def rows(values: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    """Named arrays (row, ...) as a table, with a column for each element under its label."""
+    return pd.DataFrame(
+        {
+            label: array[:, *index]
+            for name, array in values.items()
+            for label, index in zip(
+                labels(name, array.shape[1:]), np.ndindex(array.shape[1:]), strict=True
+            )
+        }
+    )
+
+
+def fields(answer: Any, **extra: Any) -> dict[str, Any]:
+    """A dataclass's fields and its verdict, in the types that JSON has."""
+    return _plain({"converged": answer.converged, **extra, **asdict(answer)})
+
+
 def store(answer: Any, folder: Path | None, **extra: Any) -> None:
     """Write a dataclass's fields to result.json, and its summary to summary.txt."""
     if folder is None:
         return
-    content = _plain({"converged": answer.converged, **extra, **asdict(answer)})
-    texts = {ANSWER: json.dumps(content, indent=2), SUMMARY: answer.summary()}
+    texts = {ANSWER: json.dumps(fields(answer, **extra), indent=2), SUMMARY: answer.summary()}
     for name, text in texts.items():
         with atomic(folder / name) as temporary:
             temporary.write_text(text + "\n", encoding="utf-8")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from retrodict.display import verdict_card
 from retrodict.results import answers
 
 _SHOWN_MODES = 4
@@ -65,3 +66,6 @@ class MostProbable:
                 *answers.columns(rows, "modes"),
             ]
         )
+
+    def _repr_html_(self) -> str:
+        return verdict_card(self)

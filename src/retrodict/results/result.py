@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from retrodict.display import verdict_card
 from retrodict.errors import InputError, check_count
 from retrodict.problem.noise import Noise
 from retrodict.problem.problem import Problem
@@ -239,6 +240,9 @@ class Result:
     def __repr__(self) -> str:
         verdict = "converged" if self.converged else "not converged"
         return f"<Result of {self.method}, {verdict}: {', '.join(map(str, self.posterior))}>"
+
+    def _repr_html_(self) -> str:
+        return verdict_card(self, self.diagnostics)
 
     def _table(self, name: str) -> pd.DataFrame:
         group = self.tree.children.get(name)

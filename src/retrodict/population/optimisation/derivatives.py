@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from retrodict.display import verdict_card
 from retrodict.errors import InputError
 from retrodict.population.optimisation.differences import Site, Stencil
 from retrodict.population.optimisation.objective import Layout, running
@@ -52,6 +53,9 @@ class Derivative:
         return "\n".join(
             [*answers.verdict(self.warnings), cost, "", *answers.columns(rows, "value")]
         )
+
+    def _repr_html_(self) -> str:
+        return verdict_card(self)
 
 
 def jacobian(

@@ -3,12 +3,13 @@
 import math
 import reprlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from retrodict.display import verdict_card
 from retrodict.errors import InputError, check_count
 from retrodict.population.optimisation.descent import Box
 from retrodict.population.optimisation.evolution import Search
@@ -19,12 +20,15 @@ from retrodict.runtime.driver import Exhausted
 from retrodict.runtime.job import Folder, Job
 from retrodict.runtime.model import Model
 
+_MOST_LEVELS = 400
+
 
 @dataclass(frozen=True)
 class Minimum:
     """The best `x` found, in the form that the function takes, and the `value` there.
 
     A noisy function's `value` is a mean of fresh runs, with the standard error `error`.
+    `levels` holds the `least` value of each few rounds, after so many `evaluations`.
     """
 
     x: Any
@@ -34,6 +38,7 @@ class Minimum:
     rounds: int
     warnings: list[str]
     notes: list[str]
+    levels: list[dict[str, float]] = field(default_factory=list, repr=False)
 
     @property
     def converged(self) -> bool:
@@ -51,6 +56,9 @@ class Minimum:
                 *answers.columns([[name, f"{x:.8g}"] for name, x in point.items()], "x"),
             ]
         )
+
+    def _repr_html_(self) -> str:
+        return verdict_card(self)
 
 
 def minimize(
@@ -124,6 +132,7 @@ def _search(
     job: Job,
 ) -> Minimum:
     driver, size, width = objective.driver, len(bounds.low), bounds.high - bounds.low
+    history: list[tuple[int, float]] = []
 
     def point(unit: np.ndarray) -> np.ndarray:
         return np.where(unit < 0.5, bounds.low + unit * width, bounds.high - (1 - unit) * width)
@@ -135,7 +144,9 @@ def _search(
                 f"minimize(fn): returned shape {objective.shape}. Return one number, or fit "
                 "residuals with rd.most_probable."
             )
-        return np.where(np.isnan(values[:, 0]), np.inf, values[:, 0])
+        costs = np.where(np.isnan(values[:, 0]), np.inf, values[:, 0])
+        history.append((driver.evaluations, float(costs.min(initial=np.inf))))
+        return costs
 
     cube, rng = Box(np.zeros(size), np.ones(size)), np.random.default_rng(job.seed)
     # In few dimensions searches are cheap, and likelier to meet by chance.
@@ -153,7 +164,13 @@ def _search(
         warnings.append(f"The target {target:g} was not reached.")
     notes = answers.remarks(np.array(layout.labels)[cube.touches(best.x, 1e-8)], driver.failures)
     x, counts = layout.unflatten(point(best.x)), (driver.evaluations, driver.rounds)
-    return Minimum(x, best.value, best.error, *counts, warnings, notes)
+    return Minimum(x, best.value, best.error, *counts, warnings, notes, _levels(history))
+
+
+def _levels(history: list[tuple[int, float]]) -> list[dict[str, float]]:
+    width = len(history) // _MOST_LEVELS + 1
+    groups = (history[start : start + width] for start in range(0, len(history), width))
+    return [{"evaluations": rows[-1][0], "least": min(v for _, v in rows)} for rows in groups]
 
 
 def _layout(bounds: Any) -> Layout:

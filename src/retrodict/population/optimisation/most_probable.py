@@ -9,6 +9,7 @@ from retrodict.population.optimisation.bowl import Peak
 from retrodict.population.optimisation.landscape import Landscape
 from retrodict.population.optimisation.summits import Summits
 from retrodict.problem.problem import Problem
+from retrodict.report.runs import reported
 from retrodict.results import answers
 from retrodict.results.peaks import Mode, MostProbable
 from retrodict.runtime.job import Job
@@ -17,7 +18,7 @@ from retrodict.runtime.job import Job
 def most_probable(problem: Problem, job: Job) -> MostProbable:
     """Maximise the density of the parameters, or that of z if some prior has no density."""
     require_likelihood(problem, "most_probable")
-    with evaluating(problem, job, kind="most_probable", settings={}) as evaluate:
+    with reported(job.out), evaluating(problem, job, kind="most_probable", settings={}) as evaluate:
         landscape = Landscape(evaluate, of_z=not problem.prior.has_density)
         summits = Summits(landscape, job.seed, job.batch)
         summits.find()

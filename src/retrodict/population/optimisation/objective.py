@@ -11,6 +11,7 @@ import numpy as np
 
 from retrodict.errors import InputError
 from retrodict.problem.arrays import real_array, require
+from retrodict.report.runs import reported
 from retrodict.results.answers import labels
 from retrodict.runtime.driver import Driver, Request
 from retrodict.runtime.folder import fingerprint
@@ -118,7 +119,8 @@ def running(
     by_element = not layout.named and declared(fn, "prepare") is not None
     model = fn if layout.named or by_element else _OfVector(fn)
     identity = fingerprint(layout.labels, inputs)
-    with Driver(model, job, kind=job.caller, identity=identity, settings=settings) as driver:
+    driver = Driver(model, job, kind=job.caller, identity=identity, settings=settings)
+    with reported(job.out), driver:
         yield Objective(driver, layout, job, by_element=by_element)
 
 

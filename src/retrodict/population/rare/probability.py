@@ -8,15 +8,16 @@ from dataclasses import InitVar, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 
+from retrodict.display import verdict_card
 from retrodict.errors import InputError, check_count, check_positive
 from retrodict.population.evaluator import evaluating
 from retrodict.population.outcome import failure_table
 from retrodict.population.rare.inputs import LOST_SCORES, Inputs, Margin
 from retrodict.population.rare.search import Search
 from retrodict.population.weights import resample
-from retrodict.results.answers import columns, labels, scalars, store, verdict
+from retrodict.report.runs import reported
+from retrodict.results.answers import columns, rows, scalars, store, verdict
 from retrodict.results.result import Result
 from retrodict.results.sheets import write_tables
 from retrodict.runtime.driver import Driver, Exhausted
@@ -81,12 +82,15 @@ class FailureProbability:
             scalars({name: statistic(v, axis=0) for name, v in self.samples.items()})
             for statistic in (np.mean, np.std)
         )
-        rows = [[name, f"{mean:.4g}", f"{sds[name]:.3g}"] for name, mean in means.items()]
-        return "\n".join([*lines, "", *columns([["at failure", "mean", "sd"], *rows], "samples")])
+        table = [[name, f"{mean:.4g}", f"{sds[name]:.3g}"] for name, mean in means.items()]
+        return "\n".join([*lines, "", *columns([["at failure", "mean", "sd"], *table], "samples")])
 
     def __repr__(self) -> str:
         state = "converged" if self.converged else "not converged"
         return f"<FailureProbability {self.probability:.3g}, c.o.v. {self.cov:.2g}, {state}>"
+
+    def _repr_html_(self) -> str:
+        return verdict_card(self)
 
 
 def failure_probability(
@@ -140,7 +144,7 @@ def failure_probability(
     inputs = Inputs.of(prior)
     settings = {"method": method, "cov": cov, "failed_runs": failed_runs}
     identity = fingerprint(inputs.identity(), method)
-    with ExitStack() as stack:
+    with reported(out), ExitStack() as stack:
         driver = Driver(margin, job, kind=job.caller, identity=identity, settings=settings)
         drivers, likelihood = [stack.enter_context(driver)], None
         if inputs.problem is not None and method == "importance":
@@ -243,13 +247,6 @@ def _conclude(search: Search, drivers: list[Driver]) -> FailureProbability:
 def _save(answer: FailureProbability, driver: Driver) -> None:
     if driver.path is None:
         return
-    samples = {
-        label: values[:, *index]
-        for name, values in answer.samples.items()
-        for label, index in zip(
-            labels(name, values.shape[1:]), np.ndindex(values.shape[1:]), strict=True
-        )
-    }
-    tables = {SAMPLES_FILE: pd.DataFrame(samples), "failures.csv": failure_table(driver)}
+    tables = {SAMPLES_FILE: rows(answer.samples), "failures.csv": failure_table(driver)}
     write_tables(driver.path, tables)
     store(answer, driver.path, samples=SAMPLES_FILE)
