@@ -65,9 +65,10 @@ class Fault:
 
     def _fringe(self, machine: Machine) -> float:
         chords = machine.interferometer
-        if chords is None or self.channel not in chords.names or chords.fringe is None:
+        fringes = dict(zip(chords.names, chords.fringes, strict=True)) if chords else {}
+        if math.isnan(fringe := fringes.get(self.channel, math.nan)):
             raise InputError(
                 f"{self}: only an interferometer's chords have fringes, and the machine file must "
                 "give its `wavelength`."
             )
-        return chords.fringe
+        return fringe

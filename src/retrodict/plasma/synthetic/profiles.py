@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 RHO = np.linspace(0, 4, 8001)
 """Radii for averages. Every profile has vanished by 4 separatrix radii."""
 _ROTOR_SHAPE = 0.9  # K in sech²(K(2ρ² − 1))
-_SEPARATRIX = 1.1  # A rigid rotor's, over its RMS radius.
+_SEPARATRIX = 1.26  # A rigid rotor's, over its RMS radius.
 
 
 def _rigid_rotor(rho: np.ndarray) -> np.ndarray:

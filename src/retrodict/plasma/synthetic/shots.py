@@ -85,13 +85,14 @@ def simulate(
 
     `machine` is the text of a machine file, and `plasma` defaults to `default_plasma` in its
     vessel. The shot has `times` samples, `interval` seconds apart. If one of the files exists
-    with other content, InputError is raised and nothing is written.
+    with other content, InputError is raised and nothing is written. Readings are calibrated, so
+    the machine is written without any settings for raw signals.
     """
     parsed = parse_machine(machine)
     plasma = plasma or default_plasma(parsed.wall_radius)
     shot = shot_of(plasma, parsed, times=times, interval=interval, seed=seed, faults=faults)
     files = {
-        "machine.toml": machine,
+        "machine.toml": machine if parsed == parsed.calibrated() else parsed.calibrated().to_toml(),
         "shot.csv": shot_text(parsed, shot.time, shot.values),
         "truth.csv": _truth(plasma, parsed, shot.time),
     }
