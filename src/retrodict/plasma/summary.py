@@ -19,7 +19,7 @@ _DOUBTS = {
     "harmonic": "It may be a harmonic of a stronger event, and no mode of its own.",
     "frequency": "Its frequency is not settled.",
     "standing": "It hardly turns: a locked mode, or else wrong gains or offsets.",
-    "drift": "Under half a turn is seen, so it may be a drift.",
+    "drift": "Under half a turn is seen: the frequency is rough, and it may be a drift.",
     "unmixed chains": "The chains did not mix there.",
 }
 
