@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from retrodict import plasma
-from retrodict.cli import campaign
+from retrodict.cli import campaign, scorecard
 from retrodict.cli.outcome import conclude, failures_explained
 from retrodict.cli.plasma_options import Ess, Machine, Out, Quick, Seed, Workers, workers_from
 from retrodict.errors import InputError
@@ -74,8 +74,8 @@ def reconstruct(
                 ess=ess,
                 workers=workers_from(workers),
                 progress=progress,
-                start=_seconds("--from", start),
-                stop=_seconds("--to", stop),
+                start=seconds("--from", start),
+                stop=seconds("--to", stop),
                 hold_out=hold_out or (),
                 quick=quick,
             )
@@ -84,9 +84,10 @@ def reconstruct(
 
 app.command()(campaign.campaign)
 app.command()(campaign.catalogue)
+app.command()(scorecard.scorecard)
 
 
-def _seconds(option: str, text: str | None) -> float | None:
+def seconds(option: str, text: str | None) -> float | None:
     from retrodict.plasma.units import SECONDS, conversion
 
     if text is None:

@@ -5,9 +5,14 @@ from retrodict.lazy import exports
 __all__, __getattr__ = exports(
     __name__,
     {
+        "faults.traces": "repair_fringes",
+        "campaigns.catalogue": "Catalogue load_catalogue",
+        "campaigns.run": "campaign",
         "problem": "window_problem",
         "reconstruction": "Reconstruction load",
         "run": "reconstruct",
+        "scoring.card": "Scorecard",
+        "scoring.run": "scorecard",
         "synthetic": "Fault Mode Plasma preset random_plasma simulate synthetic_shot",
     },
 )

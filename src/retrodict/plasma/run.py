@@ -2,108 +2,107 @@
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from retrodict.errors import InputError, check_count
+from retrodict.plasma.campaigns.crew import open_queue
+from retrodict.plasma.campaigns.recipe import Plan, Recipe
+from retrodict.plasma.campaigns.records import SHOTS
+from retrodict.plasma.campaigns.tally import Tally, sampling, what_failed
 from retrodict.plasma.inputs import read_inputs
-from retrodict.runtime.folder import RunFolder, atomic, fingerprint
-from retrodict.runtime.pools import machine_cores
+from retrodict.plasma.readers import ShotSource
+from retrodict.plasma.readers.recording import MachineSource
+from retrodict.runtime.errands import Errand, Queue, Steps
+from retrodict.runtime.lease import refuse_if_in_use
+from retrodict.runtime.pools import check_workers
+from retrodict.runtime.status import Reporter
 
 if TYPE_CHECKING:
-    from retrodict.plasma.cut import Cutter
     from retrodict.plasma.reconstruction import Reconstruction
 
-MAX_ESS = 20_000
 Progress = Callable[[int, int], object]
+
+_QUICK_SHARE = 0.25  # Of a sampled block's time, at most, for choosing threads or processes.
 
 
 def reconstruct(
-    shot: str | os.PathLike[str],
+    shot: ShotSource,
     *,
-    machine: str | os.PathLike[str],
+    machine: MachineSource = None,
     out: str | os.PathLike[str],
     seed: int = 0,
     ess: int = 500,
-    workers: int | None = None,
+    workers: Any = None,
     progress: Progress | None = None,
     start: float | None = None,
     stop: float | None = None,
     hold_out: Sequence[str] = (),
     quick: bool = False,
 ) -> "Reconstruction":
-    """Reconstruct a shot file into the run folder `out`, and write its report there.
+    """Reconstruct a shot into the run folder `out`, and write its report there.
 
     Running again resumes. The result depends on the inputs and the seed, and not on `workers`.
 
     Parameters
     ----------
+    shot, machine
+        A file, a folder of files or a Dataset, and the machine's file. An IMAS file needs none.
     ess
         The effective sample size that every time must reach, and the number of draws stored.
     workers
-        Threads; by default one for each core.
+        A count, by default of this machine's cores; a Dask client or address; an `rd.Slurm`; or
+        an executor. Workers on other machines must see `out` at the same path.
     progress
         Called with the numbers of finished times and of all times, as blocks are written.
+    start, stop
+        The stretch to reconstruct, in s.
+    hold_out
+        Channels to leave out of the fit, and to predict.
+    quick
+        Draw from Laplace's approximation, without sampling. The result is labelled approximate.
     """
-    workers = machine_cores() if workers is None else workers
-    for name, value, least in (("seed", seed, 0), ("ess", ess, 20), ("workers", workers, 1)):
-        check_count(name, value, least)
-    if ess > MAX_ESS:
-        raise InputError(f"ess: received {ess}. Give at most {MAX_ESS}.")
+    recipe = Recipe(seed=seed, ess=ess, quick=quick)
+    check_workers("reconstruct", workers)
     cutter = read_inputs(shot, machine, start=start, stop=stop, hold_out=hold_out)
+    folder = Path(out).resolve()
+    if folder.parent.name == SHOTS and folder.exists():  # A running campaign holds its shots.
+        refuse_if_in_use(folder.parents[1])
+    with recipe.run_folder(Path(out), cutter) as held:
+        recipe = replace(recipe, lease=held.lease.file.resolve())
+        plan = recipe.plan(folder, cutter)
+        blocks = len(plan.blocks) * (_QUICK_SHARE if quick else 1)
+        with open_queue(workers, folder, blocks) as queue:
+            _complete(queue, recipe, folder, plan, progress or (lambda *_: None))
 
-    from retrodict.plasma.reconstruction import load, write_index
+    from retrodict.plasma.reconstruction import load
 
-    data = cutter.shot
-    identity = fingerprint(cutter.machine.model_dump(), data.time, data.values, seed, quick)
-    with RunFolder(
-        out, kind="plasma", fingerprint=identity, settings={"seed": seed, "ess": ess}
-    ) as folder:
-        write_index(folder.path, cutter)
-        _fill(folder.path, cutter, seed, ess, quick, workers, progress or (lambda *_: None))
-
-        from retrodict.report.plasma import write_report
-
-        reconstruction = load(folder.path)
-        with atomic(folder.path / "report.html") as temporary:
-            write_report(reconstruction, temporary)
-    return reconstruction
+    return load(folder)
 
 
-def _fill(
-    folder: Path,
-    cutter: "Cutter",
-    seed: int,
-    ess: int,
-    quick: bool,
-    workers: int,
-    progress: Progress,
-) -> None:
-    """Sample the blocks that are missing or hold too few draws."""
-    from threadpoolctl import threadpool_limits
+def _complete(queue: Queue, recipe: Recipe, folder: Path, plan: Plan, progress: Progress) -> None:
+    """Sample the missing blocks, and assemble the shot."""
+    tally = Tally("time", total=sum(plan.lengths), queued=len(plan.blocks))
+    tally.done = tally.total - sum(plan.lengths[index] for index in plan.blocks)
 
-    from retrodict.plasma import store
+    def count(times: int, failed: bool) -> None:
+        tally.blocks += 1
+        tally.failures += times * failed
+        tally.done += times * (not failed)
+        progress(tally.done, tally.total)
 
-    ess = max(ess, store.stored_draws(folder, 0))
-    blocks = dict(enumerate(cutter.blocks))
-    waiting = [index for index in blocks if store.stored_draws(folder, index) < ess]
-    total = len(cutter.shot.time)
-    done = total - sum(len(blocks[index]) for index in waiting)
-    progress(done, total)
+    def steps() -> Steps:
+        if failure := what_failed(plan, (yield sampling(recipe, folder, plan, count))):
+            raise RuntimeError(failure.message)
 
-    from retrodict.plasma.block import Block
-
-    def work(index: int) -> list[store.Piece]:
-        return Block.of(cutter, index, seed=seed, ess=ess, quick=quick).pieces()
-
-    pool = ThreadPoolExecutor(workers)
-    try:
-        # The matrices are small, and BLAS threads would only fight the workers for cores.
-        with threadpool_limits(1):
-            for index, pieces in zip(waiting, pool.map(work, waiting), strict=True):
-                store.write_block(folder, index, pieces)
-                done += len(blocks[index])
-                progress(done, total)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    with closing(Reporter(partial(tally.status, queue), folder, None)), tally:
+        progress(tally.done, tally.total)
+        if plan.blocks:
+            queue.add(Errand(steps()))
+        while queue:
+            queue.turn()
+        queue.close()
+        tally.stage = "assembling"
+        recipe.assemble(folder)
