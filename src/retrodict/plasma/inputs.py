@@ -53,13 +53,14 @@ def read_inputs(
 
     # Faults are sought among samples as they were taken, since filters would smear a jump.
     taken, setup = Shot.of(recording), recording.machine
-    hidden = np.where(np.isin(taken.channels, held_out), np.nan, taken.values)
-    mended = mend(replace(taken, values=hidden, held_out=held_out), setup)
+    is_hidden = np.isin(taken.channels, held_out)
+    taken = replace(taken, values=np.where(is_hidden, np.nan, taken.values), held_out=held_out)
+    mended = mend(taken, setup)
 
     base = TimeBase(recording.time_base, setup.prior.max_rate)
     kept = _stretch(recording.place, base.time, start, stop)
     raw = np.column_stack([base.resampled(trace)[kept] for trace in recording.traces])
-    values = raw.copy()
+    values = np.where(is_hidden, np.nan, raw)
     for index, trace in enumerate(recording.traces):
         before, after = taken.values[:, index], mended.values[:, index]
         if not np.array_equal(before, after, equal_nan=True):

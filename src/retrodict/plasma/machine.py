@@ -13,6 +13,7 @@ from retrodict.files.schema import Table, parse_toml, suggestion, validated
 from retrodict.files.table import name_key
 from retrodict.files.text import open_text
 from retrodict.plasma.instruments import (
+    Channel,
     Emission,
     Instrument,
     Interferometer,
@@ -70,9 +71,13 @@ class Machine(Table):
         return self.line_instruments + (() if self.magnetics is None else (self.magnetics,))
 
     @property
+    def enabled(self) -> tuple[Channel, ...]:
+        return tuple(channel for instrument in self.instruments for channel in instrument.enabled)
+
+    @property
     def channels(self) -> tuple[str, ...]:
         """The names of the enabled channels, in the order of `instruments`."""
-        return tuple(name for instrument in self.instruments for name in instrument.names)
+        return tuple(channel.name for channel in self.enabled)
 
     @property
     def line_count(self) -> int:

@@ -9,6 +9,7 @@ from pydantic import (
     StrictBool,
     StrictFloat,
     StringConstraints,
+    field_validator,
     model_validator,
 )
 
@@ -48,21 +49,21 @@ class Channel(Table):
     scale: StrictFloat | None = None
     baseline: Interval | None = None
     saturation: Interval | None = None
-    delay: StrictFloat = 0.0
+    delay: StrictFloat = Field(default=0.0, gt=-1e10, lt=1e10)
     time: Name | None = None
     time_unit: Name | None = None
-    rate: StrictFloat | None = Field(default=None, ge=1e-6)
+    rate: StrictFloat | None = Field(default=None, ge=1e-6, le=1e15)
 
     def seconds(self, stated: str) -> float:
         """The size in s of the unit of a time base for which the shot has `stated` one."""
-        unit = agreed(stated, self.time_unit or "", SECONDS, "time_unit")
-        try:
-            return conversion(unit, SECONDS)
-        except ValueError as error:
+        if spelling(stated):
+            conversion(stated, SECONDS)  # `time_unit` must not turn minutes into seconds.
+        elif self.time_unit is None:
             raise ValueError(
-                f'{error}. Give it in the shot, or as in time_unit = "s" at the top of the '
-                "machine file"
-            ) from None
+                "the unit is missing. Give it in the shot, as [s], [ms], [us] or [ns], or as in "
+                'time_unit = "s" at the top of the machine file'
+            )
+        return conversion(agreed(stated, self.time_unit or "", SECONDS, "time_unit"), SECONDS)
 
     def readings(self, time: np.ndarray, numbers: np.ndarray, stated: str) -> np.ndarray:
         """SI readings from the shot's numbers, for which it has `stated` a unit or not."""
@@ -94,10 +95,18 @@ class Channel(Table):
         """The number that stands for a reading of 0."""
         return between(time, numbers, self.baseline, "baseline").mean() if self.baseline else 0.0
 
+    @field_validator("time_unit")
+    @classmethod
+    def _check_time_unit(cls, unit: str | None) -> str | None:
+        conversion(unit or "s", SECONDS)
+        return unit
+
     @model_validator(mode="after")
     def _check_signal(self) -> Self:
         if self.scale == 0:
             raise ValueError("scale is 0. To leave the channel out, set enabled = false")
+        if self.unit and self.units:
+            conversion(self.unit, self.units)
         if self.time and self.rate:
             raise ValueError("`time` and `rate` both give its time base. Keep one")
         return self

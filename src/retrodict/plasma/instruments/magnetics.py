@@ -9,7 +9,7 @@ from retrodict.plasma.instruments.base import Instrument
 from retrodict.plasma.instruments.channel import Channel
 from retrodict.plasma.units import is_among
 
-_TESLAS = {"T": 1.0, "mT": 1e-3, "µT": 1e-6, "G": 1e-4}
+_TESLAS = {"T": 1.0, "mT": 1e-3, "µT": 1e-6, "G": 1e-4, "kG": 0.1}
 _RATES = {f"{unit}/s": size for unit, size in _TESLAS.items()}
 
 

@@ -93,22 +93,20 @@ def _reader(path: Path) -> str | None:
     """The module that reads a binary file. One suffix may stand for several formats."""
     try:
         with path.open("rb") as file:
-            head = file.read(512 + len(_HDF5))
+            head = file.read(128)
     except OSError as error:
         raise InputError(
             f"{path}: cannot read the shot file: {error.strerror}. Check the path."
         ) from None
-    if _HDF5 in (head[: len(_HDF5)], head[512:]):
-        return "hdf5"
     if head[:4] in (b"CDF\x01", b"CDF\x02", b"CDF\x05"):
         return "netcdf"
     if head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
         return "matlab"
     if path.suffix.lower() in (".npz", ".npy"):
         return "npz"
-    if path.suffix.lower() in SUFFIXES[len(_TEXT) :] or head.startswith((b"PK\x03", b"\x1f\x8b")):
-        raise InputError(
-            f"{path}: is not CSV, HDF5, netCDF, npz or MATLAB 5 to 7.3, or is damaged. "
-            "Unpack an archive, and save a workbook as CSV."
-        )
+    # HDF5's mark may lie anywhere past a block of the user's.
+    if head.startswith(_HDF5) or path.suffix.lower() in SUFFIXES[len(_TEXT) :]:
+        return "hdf5"
+    if head.startswith((b"PK\x03", b"\x1f\x8b")):
+        raise InputError(f"{path}: is packed. Unpack an archive, or save a workbook as CSV.")
     return None

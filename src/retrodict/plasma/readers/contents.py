@@ -1,5 +1,6 @@
 """Finding a channel's signal, time base and unit among a shot's arrays, whatever their format."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -57,6 +58,18 @@ class Contents:
             Signal(array, None if channel.rate else self._clock(array, channel))
             for channel, array in zip(channels, filter(None, found), strict=True)
         ]
+
+    def spare_clocks(self, signals: Sequence[Signal]) -> list[str]:
+        """Notes of unused time bases that could as well be a channel's, by their place and length."""
+        used = {array for signal in signals for array in signal if array}
+        homes = {(array.path[:-1], array.shape) for array, _ in signals}
+        return [
+            f"{'/'.join(array.path)!r:.60} was not used. If it is the time base of some channels, "
+            "name it as their `time` in the machine file."
+            for array in self.arrays
+            if array not in used and (array.path[:-1], array.shape) in homes
+            if re.match(r"time|t_|.*_time$", array.path[-1], re.IGNORECASE)
+        ][:3]
 
     def unit(self, array: Array) -> str:
         """The unit in an array's attributes or name, or in a text beside it."""

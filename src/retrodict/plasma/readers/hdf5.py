@@ -7,6 +7,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from retrodict.errors import InputError
 from retrodict.plasma.readers.array import Array, check_count, known_attributes
 
 _BARE_DIMENSION = b"This is a netCDF dimension but not"  # Its dataset holds only zeros.
@@ -14,7 +15,12 @@ _BARE_DIMENSION = b"This is a netCDF dimension but not"  # Its dataset holds onl
 
 def read(path: Path, stack: ExitStack) -> Iterator[Array]:
     """The file's datasets. Links to other files are not followed."""
-    file = stack.enter_context(h5py.File(path, "r", locking=False))
+    if not h5py.is_hdf5(path):
+        raise InputError(
+            f"{path}: is not HDF5, netCDF or MATLAB 5 to 7.3. Check that the file is whole, "
+            "and that its name ends as its format asks."
+        )
+    file = stack.enter_context(h5py.File(path, "r"))
     names: list[str] = []
 
     def visit(name: str, link: object) -> None:

@@ -34,4 +34,5 @@ def _array(path: Path, name: str, opened: Callable[[], IO[bytes]]) -> Array:
             return npy.read_array(file, allow_pickle=False)
 
     # Objects are pickles. As opaque values they are not even tried as text.
-    return Array(str(path), (name,), shape, np.dtype("V8") if dtype.kind == "O" else dtype, load)
+    dtype = np.dtype("V8") if dtype.kind == "O" else dtype
+    return Array(str(path), tuple(name.split("/")), shape, dtype, load)

@@ -66,11 +66,12 @@ def read_recording(shot: ShotSource, machine: MachineSource) -> Recording:
             arrays = [*ids.signals(), *(array for array in arrays if array not in replaced)]
         setup, notes = _machine(machine, ids, files.place)
         setup, overridden = setup.for_shot(files.stem)
-        channels = [channel for instrument in setup.instruments for channel in instrument.enabled]
-        sought = [name for c in channels for name in (c.source or c.name, c.time) if name]
+        sought = [name for c in setup.enabled for name in (c.source or c.name, c.time) if name]
         contents = Contents(files.place, [*arrays, *files.columns(sought)])
-        traces, unit = read_traces(contents, setup)
-    recording = Recording(setup, traces, files.place, files.name, unit, (*notes, *overridden))
+        signals = contents.signals(setup.enabled)
+        traces, unit = read_traces(contents, setup, signals)
+    notes += overridden + contents.spare_clocks(signals)
+    recording = Recording(setup, traces, files.place, files.name, unit, tuple(notes))
     _check_clocks(recording)
     return recording
 

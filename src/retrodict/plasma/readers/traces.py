@@ -35,11 +35,11 @@ class Trace:
         if np.array_equal(time, self.time):
             return self.values
         own, values = self.present(), np.full(len(time), np.nan)
-        if len(own.time):
-            picked = nearest(own.time, time)
-            near = np.abs(own.time[picked] - time) <= np.median(np.diff(time))
-            kept = near & (nearest(time, own.time[picked]) == np.arange(len(time)))
-            values[kept] = own.values[picked[kept]]
+        bounds = np.searchsorted(nearest(time, own.time), np.arange(len(time) + 1))
+        rows = np.flatnonzero(np.diff(bounds))
+        picked = nearest(own.time, time[rows]).clip(bounds[rows], bounds[rows + 1] - 1)
+        near = np.abs(own.time[picked] - time[rows]) <= np.median(np.diff(time))
+        values[rows[near]] = own.values[picked[near]]
         return values
 
 
@@ -49,10 +49,11 @@ def nearest(time: np.ndarray, to: np.ndarray) -> np.ndarray:
     return np.searchsorted(time[:-1] + 0.499 * np.diff(time), to)
 
 
-def read_traces(contents: Contents, machine: Machine) -> tuple[list[Trace], str | None]:
+def read_traces(
+    contents: Contents, machine: Machine, signals: list[Signal]
+) -> tuple[list[Trace], str | None]:
     """A trace for each of the machine's channels, and the unit of emission if it has one."""
-    channels = [channel for instrument in machine.instruments for channel in instrument.enabled]
-    signals = contents.signals(channels)
+    channels = machine.enabled
     needed = {array for signal in signals for array in signal if array}
     check_size(contents.place, sum(array.bytes for array in needed))
     _check_distinct(channels, signals)
@@ -61,9 +62,7 @@ def read_traces(contents: Contents, machine: Machine) -> tuple[list[Trace], str 
     with np.errstate(over="ignore", invalid="ignore"):
         for instrument, span in machine.spans:
             pairs = list(zip(channels[span], signals[span], strict=True))
-            raw = [
-                _raw(c, signal, unit(signal.clock) if signal.clock else "") for c, signal in pairs
-            ]
+            raw = [_raw(c, found, unit(found.clock) if found.clock else "") for c, found in pairs]
             for (channel, (array, _)), trace, dead in zip(pairs, raw, _dead(raw), strict=True):
                 if dead:
                     traces.append(Trace(trace.time, np.full(len(trace.time), np.nan)))
@@ -80,7 +79,7 @@ def read_traces(contents: Contents, machine: Machine) -> tuple[list[Trace], str 
     return traces, _one_unit({array: c.unit or unit(array) for c, (array, _) in cameras})
 
 
-def _check_distinct(channels: list[Channel], signals: list[Signal]) -> None:
+def _check_distinct(channels: tuple[Channel, ...], signals: list[Signal]) -> None:
     readers: dict[tuple[Array, int | None], str] = {}
     for channel, (array, _) in zip(channels, signals, strict=True):
         if (first := readers.setdefault((array, channel.index), channel.name)) != channel.name:
@@ -94,32 +93,32 @@ def _raw(channel: Channel, signal: Signal, clock_unit: str) -> Trace:
     """The file's numbers for a channel, against seconds."""
     array, clock = signal
     numbers = _vector(array, channel.index, clock)
-    if channel.saturation:
-        low, high = channel.saturation
-        numbers = np.where((low < numbers) & (numbers < high), numbers, np.nan)
+    if len(numbers) < 2:
+        raise array.error(
+            f"a shot needs at least 2 rows of readings, and this has {len(numbers)}. "
+            "Export a longer stretch"
+        )
     if clock is None:
         time = np.arange(len(numbers)) / (channel.rate or 1)
     else:
-        try:
-            size = channel.seconds(clock_unit)
-        except ValueError as error:
-            raise clock.error(error) from None
         time = _vector(clock, channel.index if clock.numbers.squeeze().ndim > 1 else None, None)
+        if len(array.axes) == 1 and array.axes == clock.axes and channel.index is None:
+            time = time[: len(numbers)]  # netCDF-4 stores only what was written.
         if len(time) != len(numbers):
             raise array.error(
                 f"has {len(numbers)} samples, but its time base {'/'.join(clock.path)!r} has "
                 f"{len(time)}. Give the name of the right one as `time` in the machine file"
             )
+        try:
+            size = channel.seconds(clock_unit)
+        except ValueError as error:
+            raise clock.error(error) from None
         _check_time(clock, time, numbers, size)
         timed = np.isfinite(time)
-        time, numbers = (
-            (time * size, numbers) if timed.all() else (time[timed] * size, numbers[timed])
-        )
-    if len(time) < 2 and (len(time) or clock is None or not len(clock.numbers.ravel())):
-        raise array.error(
-            f"a shot needs at least 2 rows of readings, and this has {len(time)}. "
-            "Export a longer stretch"
-        )
+        time, numbers = time[timed] * size, numbers[timed]
+    if channel.saturation:
+        low, high = channel.saturation
+        numbers = np.where((low < numbers) & (numbers < high), numbers, np.nan)
     return Trace(time - channel.delay, numbers)
 
 
@@ -168,7 +167,8 @@ def _dead(traces: list[Trace]) -> np.ndarray:
     low = np.array([np.fmin.reduce(trace.values, initial=np.nan) for trace in traces])
     high = np.array([np.fmax.reduce(trace.values, initial=np.nan) for trace in traces])
     silent = not np.nan_to_num([low, high]).any()
-    return np.isnan(low) | ((low == high) & (low < high).any()) | silent
+    lone = np.array([len(trace.time) < 2 for trace in traces])
+    return np.isnan(low) | lone | ((low == high) & (low < high).any()) | silent
 
 
 def _calibrated(
