@@ -71,9 +71,11 @@ class Constructed:
         for index in indices:
             store.write_block(self.folder, index, [self.piece(index)])
 
-    def finish(self):
+    def finish(self, join=False):
+        """Loading joins in memory, which is quicker than writing the summary and reading it."""
         self.write(range(len(self.cutter.blocks)))
-        store.join(self.folder)
+        if join:
+            store.join(self.folder)
         return plasma.load(self.folder)
 
 

@@ -27,7 +27,7 @@ def stepped(piece, _, core, rng):
 def test_a_step_between_windows_is_spread_over_their_overlap_without_narrowing(constructed):
     amplitude = constructed(stepped, draws=2000).finish().mode_amplitude.sel(mode=2)
     error = 0.01 / np.sqrt(2000)
-    assert abs(amplitude.mean("draw").diff("time")).max() < 0.01 / 9 + 4 * error
+    assert abs(amplitude.mean("draw").diff("time")).max() < 0.01 / 5 + 4 * error
     assert amplitude.std("draw").min() > 0.01 - 4 * error
     assert amplitude.std("draw").max() < np.hypot(0.01, 0.005) + 4 * error
 
@@ -112,16 +112,16 @@ def test_blocks_in_any_order_and_a_full_disk_give_the_same_result(constructed, m
 
 def test_more_draws_replace_the_summary(constructed):
     run = constructed(stepped, draws=50)
-    run.finish()
+    run.finish(join=True)
     run.draws = 80
     run.write([4])
     assert plasma.load(run.folder).centre.shape == (50, 240, 2)
-    assert run.finish().quantiles.equals(constructed(stepped, draws=80).finish().quantiles)
+    assert run.finish(join=True).quantiles.equals(constructed(stepped, draws=80).finish().quantiles)
 
 
 def test_summaries_outlive_the_draws(constructed):
     run = constructed(stepped)
-    whole = run.finish()
+    whole = run.finish(join=True)
     store.block_path(run.folder, 0).unlink()  # As if a first attempt had been killed.
     store.keep_summaries(run.folder)
     store.join(run.folder)
@@ -139,7 +139,7 @@ def test_stored_arrays_and_events_are_read_without_jax(constructed):
     script = f"""
 import sys
 from retrodict import plasma
-rec = plasma.load({str(constructed().finish().folder)!r})
+rec = plasma.load({str(constructed().finish(join=True).folder)!r})
 rec.isel(time=5).mode_amplitude, rec.summary()
 assert "jax" not in sys.modules
 """

@@ -55,7 +55,9 @@ def stitch(folder: Path, spans: list[Span], table: xr.Dataset, wall_radius: floa
         overlap = _overlap(left, right)
         rows = slice(*np.searchsorted(sample, [overlap.start, overlap.stop]))
         if sound[rows].all():
-            earlier[rows], share[rows] = number, (np.arange(len(overlap)) + 1) / (len(overlap) + 1)
+            # A window knows its outermost times least, so few draws use them.
+            ramp = np.sin(np.pi / 2 * (np.arange(len(overlap)) + 0.5) / len(overlap)) ** 2
+            earlier[rows], share[rows] = number, ramp
         middle = (overlap.start + overlap.stop) // 2
         before, after = (_traits(folder, span, middle, wall_radius) for span in (left, right))
         order.append(continuation(before[order[-1]], after[:draws]))
