@@ -1,10 +1,12 @@
 """A plasma whose density is known everywhere, at all times."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, Self
+from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -63,13 +65,30 @@ class Plasma:
     ) -> Self:
         """A simulation on a grid, indexed [time, z, y, x] without the axes that are left out.
 
-        `features` are any other attributes. Modes and wobbles are added about the simulation's
-        centroid, and `peak`, `separatrix` and `offset` scale and move it.
+        Its first time becomes t = 0. `features` are any other attributes: modes and wobbles are
+        added about its centroid, and `peak`, `separatrix` and `offset` scale and move it.
         """
         grid = Grid.checked(density, time=time, z=z, y=y, x=x)
         centre = grid.centre.real, grid.centre.imag
         own = {"peak": grid.peak, "separatrix": grid.separatrix, "offset": centre}
         return cls(grid, **own | features)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **features: Any) -> Self:
+        """`from_grid`, on an npz file of `density`, `x`, `y`, and perhaps `z` and `time`."""
+        try:
+            with np.load(path) as file:
+                arrays = {name: file[name].astype(float) for name in ("density", "x", "y")}
+                arrays |= {name: file[name].astype(float) for name in ("z", "time") if name in file}
+        except (OSError, ValueError, KeyError, TypeError, EOFError, BadZipFile) as error:
+            raise InputError(
+                f"{path}: cannot be read as a simulation ({error}). Save it in SI units with "
+                "numpy.savez(path, density=..., x=..., y=...), adding z and time if it has them."
+            ) from None
+        try:
+            return cls.from_grid(**arrays, **features)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
 
     def __post_init__(self) -> None:
         if not isinstance(self.profile, Grid) and self.profile not in PROFILES:

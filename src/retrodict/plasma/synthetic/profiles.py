@@ -88,6 +88,8 @@ class Grid:
                 "density must be finite, nowhere negative and somewhere positive. "
                 "Set masked or negative cells to 0."
             )
+        if "time" in axes:
+            axes["time"] = axes["time"] - axes["time"].min()
         return cls(axes, values)
 
     @cached_property

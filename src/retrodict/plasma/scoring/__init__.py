@@ -1,0 +1,1 @@
+"""The scorecard: synthetic shots go through a machine, and what comes back is judged."""
