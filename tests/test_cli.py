@@ -9,8 +9,8 @@ import subprocess
 import sys
 from importlib.metadata import version
 
+import h5py
 import pytest
-import xarray as xr
 from typer.testing import CliRunner
 
 import retrodict as rd
@@ -113,14 +113,40 @@ def test_reconstruct_resumes_and_reports(finished):
     assert last == f"Report: {finished.relative_to(finished.parent) / 'report.html'}"
     assert "30 of 30 times are already done" in result.stderr
     assert (finished / "report.html").exists()
+    assert invoke("status", "run").stdout.startswith("Finished: 30 of 30 times done")
+
+
+def test_reconstruct_passes_on_its_options(monkeypatch):
+    def note(shot, **options):
+        given.update(options)
+        raise rd.InputError("noted")
+
+    given = {}
+    monkeypatch.setattr(plasma, "reconstruct", note, raising=False)
+    options = "--from -1e-3 --to 40µs --hold-out a --hold-out b --quick --workers 3"
+    assert "noted" in invoke(*RECONSTRUCT, *options.split()).stderr
+    assert (given["start"], given["stop"]) == pytest.approx((-1e-3, 4e-5))
+    assert (given["hold_out"], given["quick"], given["workers"]) == (["a", "b"], True, 3)
+    result = invoke(*RECONSTRUCT, "--to", "3 h")
+    assert (result.exit_code, "--to: received '3 h'" in result.stderr) == (2, True)
+
+
+def test_a_campaign_with_a_corrupt_shot_says_so_and_exits_with_one(tmp_path):
+    (tmp_path / "machine.toml").write_text(preset())
+    (tmp_path / "7.csv").write_text("rubbish")
+    with pytest.warns(UserWarning, match="7 failed"):
+        result = invoke("plasma", "campaign", ".", "--machine", "machine.toml", "--out", "run")
+    assert result.exit_code == 1
+    assert "Failed: 7." in result.stdout
+    assert "7.csv" in (tmp_path / "run" / "index.html").read_text(encoding="utf-8")
+    assert "0 of 1 shot done, 1 failed" in invoke("status", "run").stdout
 
 
 def test_report_of_an_unfinished_and_unconverged_run(finished):
     first, *rest = sorted((finished / "blocks").iterdir())
-    block = xr.load_dataset(first)
-    block["mixed"][0] = False
-    block.to_netcdf(first)
-    for file in rest:
+    with h5py.File(first, "r+") as block:
+        block["mixed"][0] = False
+    for file in (*rest, finished / "summary.nc"):
         file.unlink()
     result = invoke("report", "run")
     assert result.exit_code == 3

@@ -14,8 +14,9 @@ from retrodict.plasma import load_catalogue
 from retrodict.plasma.campaigns.inbox import Inbox
 from retrodict.plasma.campaigns.likeness import outline
 from retrodict.plasma.campaigns.machine_file import MachineFile
-from retrodict.plasma.campaigns.recipe import REPORT, Plan, Recipe
+from retrodict.plasma.campaigns.recipe import Plan, Recipe
 from retrodict.plasma.campaigns.run import serve
+from retrodict.report.runs import REPORT
 from retrodict.runtime.pools import Needs
 
 

@@ -10,11 +10,11 @@ import pandas as pd
 
 from retrodict.errors import InputError
 from retrodict.files.schema import suggestion
-from retrodict.plasma.campaigns.recipe import REPORT
 from retrodict.plasma.campaigns.records import DONE, FAILED, SHOTS
 from retrodict.report.chart import Axis, Chart, Mark, Panel, grid
 from retrodict.report.drawing import SERIES
 from retrodict.report.page import Link, Section, render_page
+from retrodict.report.runs import REPORT
 from retrodict.runtime.folder import read_manifest
 
 if TYPE_CHECKING:

@@ -21,8 +21,7 @@ from retrodict.runtime.tasks import DEATHS, Task
 
 Job: TypeAlias = Callable[[], Any]
 
-_AHEAD = 2  # The jobs kept waiting for each slot, so that none idles while an errand gets going.
-_STARTING = 16  # The most errands at their first step, which may turn into any amount of work.
+_AHEAD = 2  # Jobs kept waiting for each slot, and an errand's worth more, so that no slot idles.
 _MISHAPS = 2  # Workers are pre-empted, so a job is not a suspect for having been on one.
 
 
@@ -44,7 +43,7 @@ Steps: TypeAlias = Generator[Step, list[Any], None]
 
 @dataclass(eq=False)
 class Errand:
-    """The steps of one piece of work. It may be made `urgent` at any time."""
+    """The steps of one piece of work."""
 
     steps: Steps
     urgent: bool = False
@@ -57,7 +56,7 @@ class Errand:
         try:
             self._step = self.steps.send(outcomes)
         except StopIteration:
-            self.ended, self._step, self._outcomes = True, Step(()), {}
+            self.ended, self.starting, self._step = True, False, Step(())
             return
         self._outcomes = dict[int, Any]()
         self.waiting.extend(range(len(self._step.jobs)))
@@ -86,6 +85,7 @@ class Queue:
         self.dispatcher = Dispatcher(_perform, workers, needs, folder)
         self._unbegun: list[Errand] = []
         self._begun: list[Errand] = []
+        self._largest = 0
 
     def __enter__(self) -> Self:
         return self
@@ -103,6 +103,13 @@ class Queue:
 
     def add(self, errand: Errand) -> None:
         self._unbegun.append(errand)
+        if errand.urgent:
+            self.hurry(errand)
+
+    def hurry(self, errand: Errand) -> None:
+        """Put an errand, begun or not, ahead of all that are not urgent."""
+        errand.urgent = True
+        self._unbegun.sort(key=lambda other: not other.urgent)
 
     def turn(self) -> None:
         """Give jobs to the free workers, and take what comes back in the next moment."""
@@ -111,29 +118,29 @@ class Queue:
 
     def _next(self) -> Task | None:
         ready = [errand for errand in self._begun if errand.waiting]
-        errand = self._begin(ready) or _first(ready)
+        self._largest = max([self._largest, *(len(errand.waiting) for errand in ready)])
+        errand = self._begin(ready) or max(ready, key=lambda each: each.urgent, default=None)
         if errand is None or not errand.waiting:
             return None
         return Task(errand, np.array([errand.waiting.popleft()]), whole=True, excused=_MISHAPS)
 
     def _begin(self, ready: list[Errand]) -> Errand | None:
         """Begin the next errand, if little work stands before it."""
-        if (errand := _first(self._unbegun)) is None:
+        if not self._unbegun:
             return None
+        errand = self._unbegun[0]
         if not errand.urgent and any(other.urgent for other in ready):
             return None
-        ahead = sum(len(other.waiting) for other in ready if other.urgent >= errand.urgent)
-        starting = sum(o.starting for o in self._begun if o.urgent >= errand.urgent)
-        if ahead >= _AHEAD * self.dispatcher.slots or starting >= _STARTING:
+        # An errand at its first step may turn into as many jobs as any other has.
+        slots = self.dispatcher.slots
+        size = self._largest or slots
+        before = (other for other in self._begun if other.urgent >= errand.urgent)
+        ahead = sum(size if other.starting else len(other.waiting) for other in before)
+        if ahead >= _AHEAD * slots + size:
             return None
-        self._unbegun.remove(errand)
-        self._begun.append(errand)
+        self._begun.append(self._unbegun.pop(0))
         errand.advance()
         return errand
-
-
-def _first(errands: list[Errand]) -> Errand | None:
-    return next((errand for errand in errands if errand.urgent), errands[0] if errands else None)
 
 
 def _perform(jobs: list[Job], seconds: float) -> list[Any]:

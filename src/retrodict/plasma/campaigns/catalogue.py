@@ -175,7 +175,8 @@ class Catalogue:
         if self.settings is None:
             return table
         rows = rows_for(list(self.records), self.settings).set_axis(list(self.records))
-        return table.join(rows, on="shot", rsuffix="_setting")
+        renamed = rows.rename(columns={name: f"{name}_setting" for name in table})
+        return table.join(renamed, on="shot")
 
     def _finished(self, shot: str | int) -> Record:
         if (record := self.records.get(str(shot))) is None:

@@ -38,7 +38,7 @@ class Inbox:
                 "`reconstruct` for a single one."
             )
         self.folder, self._version = folder.resolve(), version
-        self._ignored = {place for path in ignored for place in _with_parents(path.resolve())}
+        self._ignored = {path.resolve() for path in ignored}
         self._first_seen: dict[Arrival, float] = {}
 
     def everything(self) -> list[Arrival]:
@@ -92,7 +92,3 @@ def _files(sources: Collection[Path]) -> list[tuple[str, int, int]]:
                 facts = file.stat()
                 found.append((file.name, facts.st_size, facts.st_mtime_ns))
     return found
-
-
-def _with_parents(path: Path) -> list[Path]:
-    return [path, *path.parents]

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 from retrodict.errors import InputError, check_count
 from retrodict.plasma.inputs import read_inputs
-from retrodict.runtime.folder import MANIFEST, RunFolder, atomic, fingerprint, read_manifest
+from retrodict.report.runs import REPORT
+from retrodict.runtime.folder import MANIFEST, RunFolder, fingerprint, read_manifest
 from retrodict.runtime.lease import refuse_if_in_use
 from retrodict.runtime.outage import Outage
 
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from retrodict.plasma.cut import Cutter
 
 MAX_ESS = 20_000
-REPORT = "report.html"
 SUPERSEDED = "superseded"
 
 _DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
@@ -132,10 +132,9 @@ class Recipe:
             store.join(folder)
             # A page that was made from the draws is better than any made after they were dropped.
             if self.reports and not (store.summarised(folder) and (folder / REPORT).exists()):
-                from retrodict.report.plasma import write_report
+                from retrodict.report.plasma import leave_report
 
-                with atomic(folder / REPORT) as temporary:
-                    write_report(load(folder), temporary)
+                leave_report(load(folder))
             if self.summaries_only:
                 store.keep_summaries(folder)
 

@@ -68,10 +68,10 @@ def campaign(
     setup = MachineFile(None if machine is None else Path(machine))
     if settings is not None:
         read_settings(settings)
+    ignored = [Path(out), *Path(out).resolve().parents]
     if isinstance(settings, str | os.PathLike):
-        settings = Path(settings).resolve()
-    named = [Path(path) for path in (out, machine, settings) if isinstance(path, str | os.PathLike)]
-    inbox = Inbox(Path(folder), ignored=named, version=setup.overrides)
+        ignored.append(settings := Path(settings).resolve())
+    inbox = Inbox(Path(folder), ignored, version=setup.overrides)
     setup.check(inbox.everything())
     serve(inbox, Path(out), recipe, setup, settings, workers, watch=watch, progress=progress)
 

@@ -11,9 +11,10 @@ from typing import Any
 
 from retrodict.plasma.campaigns import records
 from retrodict.plasma.campaigns.inbox import Arrival, Inbox
-from retrodict.plasma.campaigns.recipe import REPORT, Plan, Recipe
+from retrodict.plasma.campaigns.recipe import Plan, Recipe
 from retrodict.plasma.campaigns.records import DONE, FAILED, SHOTS, WAITING, Record
 from retrodict.plasma.campaigns.tally import Tally, sampling, what_failed
+from retrodict.report.runs import REPORT
 from retrodict.runtime.errands import Errand, Failure, Queue, Step, Steps
 from retrodict.runtime.status import QueueStatus, Reporter
 
@@ -90,7 +91,8 @@ class Schedule:
     def _admit(self, shot: Arrival) -> None:
         self._shots[shot.name] = shot
         if errand := self._errands.get(shot.name):
-            errand.urgent = shot.urgent  # When it ends, it will see that its files have changed.
+            if shot.urgent:  # If its files have changed as well, it will see that when it ends.
+                self._queue.hurry(errand)
         elif self.is_done(shot):
             self._count(shot.name, DONE)
         else:
@@ -113,8 +115,10 @@ class Schedule:
         if outcome is None:
             [outcome] = yield Step([partial(recipe.finish, folder)])
         del self._errands[name]
-        if self._shots[name].stamp != shot.stamp:
-            self._admit(self._shots[name])
+        latest = self._shots[name]
+        # It may have failed only because its file was being moved to the urgent ones.
+        if latest.stamp != shot.stamp or (latest != shot and isinstance(outcome, Failure)):
+            self._admit(latest)
         else:
             self._conclude(shot, outcome)
 
