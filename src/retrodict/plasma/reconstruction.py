@@ -17,7 +17,7 @@ from retrodict.display import verdict_card
 from retrodict.errors import InputError
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.shot import FAULTS, JUMPS
-from retrodict.plasma.store import summarised, write_index  # noqa: F401
+from retrodict.plasma.store import summarised
 from retrodict.plasma.store.joining import read_table
 from retrodict.plasma.store.quantiles import PUBLIC
 from retrodict.plasma.store.reading import Visit, gather
@@ -254,7 +254,13 @@ def load(path: str | os.PathLike[str]) -> Reconstruction:
     folder = Path(path).absolute()
     if (kind := read_manifest(path)["kind"]) != "plasma":
         raise InputError(f"{path}: holds a {kind!r} run, not a plasma. Use retrodict.load.")
-    table = read_table(folder)
+    try:
+        table = read_table(folder)
+    except OSError as error:
+        raise InputError(
+            f"{path}: a file is missing or damaged ({error}). Copy the whole folder again, or "
+            "reconstruct the shot into a new one."
+        ) from error
     return Reconstruction(folder, Machine.model_validate_json(table.attrs["machine"]), table, table)
 
 

@@ -47,6 +47,14 @@ def test_a_burst_has_its_times_size_and_frequency_and_grows_and_collapses(constr
     assert rec.isel(time=[5, 200]).events.empty
 
 
+@pytest.mark.parametrize(("frequency", "kinds"), [(6e4, ["growth", "wobble"]), (5e3, ["wobble"])])
+def test_a_mode_1_grows_only_if_the_centre_cannot_stand_in_for_it(constructed, frequency, kinds):
+    def story(piece, samples, *_):
+        set_mode(piece, 1, np.where(samples > 20, 0.12, 0.001), frequency)
+
+    assert list(constructed(story, times=48).finish().events["kind"]) == kinds
+
+
 def test_the_probability_is_that_of_passing_the_threshold(constructed):
     def story(piece, *_):
         set_mode(piece, 2, np.linspace(0.0402, 0.1198, 200), 3e4)
@@ -86,6 +94,7 @@ def test_two_mode_numbers_that_fit_are_both_shown(constructed):
     events = constructed(story, times=24).finish().events
     assert list(events["mode"]) == [2, 4]
     np.testing.assert_allclose(events["probability"], [0.7, 0.3], rtol=1e-6)
+    np.testing.assert_allclose(events["amplitude"], 0.1, rtol=1e-6)
     assert set(events["ambiguity"]) == {"mode number"}
 
 

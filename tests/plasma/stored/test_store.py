@@ -133,6 +133,9 @@ def test_summaries_outlive_the_draws(constructed):
     assert "The draws were dropped" in rec.summary()
     with pytest.raises(rd.InputError, match="keeps only summaries"):
         rec.density([0], [0])
+    (run.folder / "summary.nc").write_bytes(b"cut short")
+    with pytest.raises(rd.InputError, match="damaged"):
+        plasma.load(run.folder)
 
 
 def test_stored_arrays_and_events_are_read_without_jax(constructed):

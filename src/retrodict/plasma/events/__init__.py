@@ -21,15 +21,7 @@ def find_events(table: xr.Dataset, machine: Machine) -> pd.DataFrame:
     """The events of a whole joined table, in order of their start."""
     line = Timeline(table, machine)
     waves = related(line, wobbles(line, modes(line)))
-    rows = [
-        (
-            *event[:2],
-            *line.time[[event.times[0], event.times[-1]]],
-            *event[3:6],
-            _doubts(line, event),
-        )
-        for event in [*waves, *changes(line, waves), *_failures(line)]
-    ]
+    rows = [_row(line, event) for event in [*waves, *changes(line, waves), *_failures(line)]]
     events = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
     return events.sort_values(["start", "mode", "kind"], ignore_index=True)
 
@@ -43,6 +35,8 @@ def _failures(line: Timeline) -> list[Event]:
     ]
 
 
-def _doubts(line: Timeline, event: Event) -> str:
-    unmixed = event.kind not in ("misfit", "unmixed") and line.unmixed[event.times].mean() > 0.5
-    return ", ".join([*event.doubts, *["unmixed chains"] * int(unmixed)])
+def _row(line: Timeline, event: Event) -> dict[str, object]:
+    if event.kind not in ("misfit", "unmixed"):
+        event = event.doubted(unmixed_chains=line.unmixed[event.times].mean() > 0.5)
+    start, stop = line.time[event.times[[0, -1]]]
+    return event._asdict() | {"start": start, "stop": stop, "ambiguity": ", ".join(event.doubts)}

@@ -19,7 +19,9 @@ def changes(line: Timeline, waves: list[Event]) -> Iterator[Event]:
         yield from _sudden(line, 0, inventory, trusted, _PLASMA)
     largest: dict[int, float] = {}
     for event in waves:
-        if event.kind == "mode" and event.probability > SURE:
+        # A slow mode 1 comes and goes as the windows share a wobble with the centre.
+        distinct = event.mode > 1 or abs(event.frequency) * line.window > 1
+        if distinct and event.probability > SURE:
             largest[event.mode] = max(event.amplitude, largest.get(event.mode, 0))
     for mode, size in largest.items():
         amplitude, least = line["mode_amplitude"][..., mode - 1], _MODE * size

@@ -65,7 +65,7 @@ def _described(line: Timeline, column: int, times: np.ndarray) -> Event:
     probability = line["mode_probability"][:, column]
     peak = probability[times].max()
     times = times[probability[times] >= peak / 2]
-    amplitude = line["mode_amplitude"][1, times, column]
+    amplitude = line["strength"][times, column]
     coherent, forward = (line[name][times, column] for name in ("coherent", "forward"))
     weights = amplitude**2 * coherent
     speed = np.quantile(line["speed"][times, column], 0.5, weights=weights, method="inverted_cdf")

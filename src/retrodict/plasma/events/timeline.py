@@ -69,8 +69,9 @@ class Timeline:
 
     @functools.cached_property
     def fullest(self) -> float:
-        """The largest inventory that the data vouch for: the lower quantile's, where they fit."""
-        return float(self["inventory"][0].max(initial=0, where=self["fits"]))
+        """The largest inventory that the data vouch for: where they fit, and bound it highest."""
+        low, median, _ = self["inventory"]
+        return float(median[(low * self["fits"]).argmax()])
 
     @functools.cached_property
     def sound(self) -> np.ndarray:

@@ -20,20 +20,22 @@ _CARRIED = (0.5, 1.2)  # Turns in a window at which mode 1 and the centroid both
 
 def wobbles(line: Timeline, modes: list[Event]) -> list[Event]:
     """`modes` with the centroid's movements added, and each wobble listed once."""
-    beside, events, absorbed = neighbours([e for e in modes if e.mode == 1]), [], set()
-    for movement in _movements(line):
-        turns = {id(mode): abs(mode.frequency) * line.window for mode in beside(movement)}
-        twins = [mode for mode in beside(movement) if turns[id(mode)] < _CARRIED[1]]
-        absorbed |= set(map(id, twins))
-        events.append(_merged(movement, [(turns[id(mode)], mode) for mode in twins]))
-    return events + [event for event in modes if id(event) not in absorbed]
+
+    def is_slow(event: Event) -> bool:
+        return event.mode == 1 and abs(event.frequency) * line.window < _CARRIED[1]
+
+    movements, slow = list(_movements(line)), list(filter(is_slow, modes))
+    twins, moving = neighbours(slow), neighbours(movements)
+    alone = [event for event in modes if not (is_slow(event) and any(moving(event)))]
+    return alone + [_merged(line, movement, list(twins(movement))) for movement in movements]
 
 
-def _merged(movement: Event, twins: list[tuple[float, Event]]) -> Event:
+def _merged(line: Timeline, movement: Event, twins: list[Event]) -> Event:
     """One event, described by mode 1 if that is sure and turns enough to give a frequency."""
-    parts = [movement, *(mode for _, mode in twins if mode.probability > SURE)]
-    fast = [mode for turns, mode in twins if turns > _CARRIED[0] and mode.probability > SURE]
-    return max(fast or [movement], key=lambda event: len(event.times))._replace(
+    sure = [event for event in twins if event.probability > SURE]
+    turning = [event for event in sure if abs(event.frequency) * line.window > _CARRIED[0]]
+    parts = [movement, *sure]
+    return max(turning or [movement], key=lambda event: len(event.times))._replace(
         times=np.unique(np.concatenate([part.times for part in parts])),
         probability=max(part.probability for part in parts),
         amplitude=max(part.amplitude for part in parts),
@@ -81,7 +83,8 @@ def _frequency(time: np.ndarray, path: np.ndarray, interval: float) -> tuple[flo
     Any sinusoid about any mean obeys x(t − τ) + x(t + τ) = 2·cos(2πfτ)·x(t) + constant, so even
     part of a turn gives f. τ is near a quarter of a turn, where noise matters least.
     """
-    even = np.arange(time[0], time[-1] + interval / 2, interval)
+    count = max(len(time), round((time[-1] - time[0]) / interval) + 1)
+    even, step = np.linspace(time[0], time[-1], count, retstep=True)
     path = np.column_stack([np.interp(even, time, axis) for axis in path.T])
     path -= path.mean(axis=0)
     strongest = (np.abs(np.fft.rfft(path, axis=0)[1:]) ** 2).sum(axis=1).argmax() + 1
@@ -89,6 +92,6 @@ def _frequency(time: np.ndarray, path: np.ndarray, interval: float) -> tuple[flo
     middle, sides = path[lag:-lag], path[: -2 * lag] + path[2 * lag :]
     middle = middle - middle.mean(axis=0)
     cosine = (middle * sides).sum() / (2 * (middle**2).sum() or 1)
-    speed = np.arccos(np.clip(cosine, -1, 1)) / (2 * np.pi * lag * interval)
+    speed = np.arccos(np.clip(cosine, -1, 1)) / (2 * np.pi * lag * step)
     swept = path[:-lag, 0] @ path[lag:, -1] - path[:-lag, -1] @ path[lag:, 0]
     return (speed if swept >= 0 else -speed), speed * (time[-1] - time[0])

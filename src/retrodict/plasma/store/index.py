@@ -21,7 +21,7 @@ def write_index(folder: Path, cutter: "Cutter", approximate: bool = False) -> No
     inputs = {
         "dead": shot.dead,
         "held_out": shot.held_out,
-        "notes": getattr(shot, "notes", ()),
+        "notes": shot.notes,
         "fringe_jumps": shot.jumps.to_dict("list"),
         "faults": shot.faults.to_dict("list"),
     }

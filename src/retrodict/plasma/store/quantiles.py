@@ -25,7 +25,7 @@ def describe(folder: Path, table: xr.Dataset, prior: PriorSettings) -> xr.Datase
 
     - `mode_probability`, that its amplitude passes the threshold;
     - `counter_clockwise`, the share of all draws that turn that way;
-    - `speed`, the median of |frequency| in the draws that pass;
+    - `strength` and `speed`, the medians of the amplitude and |frequency| in the draws that pass;
     - `coherent`, the probability that it passes, and turns at that speed;
     - `forward`, the probability that it does both, counter-clockwise.
     """
@@ -48,8 +48,11 @@ def _statistics(draws: np.ndarray, threshold: float, resolution: float) -> dict[
     """From draws (time, component, draw)."""
     amplitude, frequency = np.split(draws[:, 3:], 2, axis=1)
     passing = amplitude > threshold
-    speeds = np.sort(np.where(passing, np.abs(frequency), np.nan))
-    speed = np.take_along_axis(speeds, passing.sum(axis=2, keepdims=True) // 2, axis=2)
+    middle = passing.sum(axis=2, keepdims=True) // 2
+    strength, speed = (
+        np.take_along_axis(np.sort(np.where(passing, values, np.nan)), middle, axis=2)
+        for values in (amplitude, np.abs(frequency))
+    )
     coherent = passing & (np.abs(np.abs(frequency) - speed) < resolution / 2)
     # Sorting is vectorised, and so several times faster than `np.quantile`'s partitions.
     ranks = LEVELS * (draws.shape[2] - 1)
@@ -60,6 +63,7 @@ def _statistics(draws: np.ndarray, threshold: float, resolution: float) -> dict[
         "inventory": parts[1][..., 0],
         "mode_probability": passing.mean(axis=2),
         "counter_clockwise": (frequency > 0).mean(axis=2),
+        "strength": strength[..., 0],
         "speed": speed[..., 0],
         "coherent": coherent.mean(axis=2),
         "forward": (coherent & (frequency > 0)).mean(axis=2),

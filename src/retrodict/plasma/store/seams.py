@@ -48,7 +48,7 @@ def stitch(folder: Path, spans: list[Span], table: xr.Dataset, wall_radius: floa
     `earlier` for the next; `order` is (window, draw), and `home` the first fields of its Span."""
     sample, draws = table["sample"].values, table.sizes["draw"]
     # A window that failed must not spoil its neighbour's times. A quick look has no chains to mix.
-    sound = table["fits"].values & (table["mixed"].values | np.isnan(table["ess"].values))
+    sound = table["fits"].values & (table["mixed"].values | bool(table.attrs["approximate"]))
     earlier = np.repeat(np.arange(len(spans)), [len(span.core) for span in spans])
     share, order = np.zeros(len(sample)), [np.arange(draws)]
     for number, (left, right) in enumerate(pairwise(spans)):
