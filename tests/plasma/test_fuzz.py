@@ -2,6 +2,8 @@
 
 import tomllib
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 
 import numpy as np
 import pytest
@@ -9,7 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retrodict.errors import InputError
-from retrodict.plasma.machine import machine_of, parse_machine
+from retrodict.plasma.instruments import NoiseTerms
+from retrodict.plasma.instruments.channel import CLOCK_KEYS
+from retrodict.plasma.instruments.interferometer import Chord, Interferometer
+from retrodict.plasma.instruments.magnetics import Probe
+from retrodict.plasma.instruments.shine_through import Beam
+from retrodict.plasma.machine import Machine, machine_of, parse_machine
+from retrodict.plasma.overrides import Override
 from retrodict.plasma.shot import read_shot
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -41,9 +49,18 @@ SHOT = """time,c1 [V],x [1e19 m^-2],s1,t2 [ms],b1 [T/s]
 PIECES = st.text('[]{}(),;.=#"\n\t -+/e019\0µ', max_size=3) | st.sampled_from(
     ["nan", "inf", "e308", "e-320", "true", "[[", "9" * 400, "time", "c1"]
 )
-KEYS = st.sampled_from(
-    ["name", "enabled", "source", "index", "unit", "scale", "baseline", "saturation", "delay", "time", "time_unit", "rate", "start", "end", "tilt", "passes", "wavelength", "reference", "reads", "angle", "noise", "chords", "beams", "probes", "shots", "channels", "override", "interferometer", "magnetics", "imas", "time_base", "wall_radius", "prior", "constant", "c1"]
-)
+SHARED = [*Chord.raw_keys, "enabled", "passes", "wavelength"]
+TABLES = {
+    (): [*Machine.model_fields, *CLOCK_KEYS, "override"],
+    ("interferometer",): [*Interferometer.model_fields, *SHARED],
+    ("interferometer", "noise"): [*NoiseTerms.model_fields],
+    ("interferometer", "chords", 0): [*Chord.model_fields],
+    ("shine_through", "beams", 0): [*Beam.model_fields],
+    ("magnetics", "probes", 0): [*Probe.model_fields],
+    ("override", 0): [*Override.model_fields, *Machine.model_fields],
+}
+PLACES = [(table, key) for table, keys in TABLES.items() for key in keys]
+KEYS = st.sampled_from(["c1", "x", "t2", "rad", *SHARED])
 VALUES = st.recursive(
     st.booleans() | st.integers() | st.floats() | KEYS | PIECES,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
@@ -89,11 +106,9 @@ def test_a_mistyped_machine(read, text):
 
 
 @settings(max_examples=100)
-@given(st.integers(0, 6), KEYS, VALUES)
-def test_any_value_under_any_key(read, place, key, value):
-    document = tomllib.loads(MACHINE)
-    tables = [document, document["interferometer"], *document["interferometer"]["chords"]]
-    tables += document["shine_through"]["beams"] + document["magnetics"]["probes"]
-    [*tables, *document["override"]][place][key] = value
+@given(st.sampled_from(PLACES), VALUES)
+def test_any_value_under_any_key(read, place, value):
+    document, (table, key) = tomllib.loads(MACHINE), place
+    reduce(getitem, table, document)[key] = value
     with suppress(InputError):
         read(machine_of(document, "machine.toml"))

@@ -1,6 +1,8 @@
 import math
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -157,3 +159,11 @@ def test_checking_a_machine_imports_nothing_heavy():
         "print(*{'jax', 'pandas', 'xarray'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_the_manuals_machine_files_are_valid():
+    page = (Path(__file__).parents[2] / "docs/plasma-files.md").read_text(encoding="utf-8")
+    plain, raw, override, _ = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    assert parse_machine(plain).channels == ("chord1", "chord2", "beam1", "probe1", "probe2")
+    machine, _ = parse_machine(raw + override).for_shot("47230")
+    assert [channel.scale for channel in machine.enabled] == [-6.1, None, 40]

@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import unicodedata
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -33,7 +34,7 @@ class NoHeader(InputError):
 
 def name_key(name: str) -> str:
     """The form in which names are compared: without letter case or spaces."""
-    return "".join(name.split()).casefold()
+    return unicodedata.normalize("NFC", "".join(name.split()).casefold())
 
 
 def split_unit(heading: str) -> tuple[str, str]:

@@ -114,7 +114,8 @@ class Machine(Table):
             instrument.kind: {instrument.list_key: {"__all__": set(instrument.listed[0].raw_keys)}}
             for instrument in self.instruments
         }
-        return Machine(**self.model_dump(exclude=raw, exclude_none=True) | {"time_base": None})
+        document = self.model_dump(exclude=raw, exclude_none=True)
+        return Machine.model_validate(document | {"time_base": None})
 
     def to_toml(self) -> str:
         """The text of a machine file, without its overrides."""

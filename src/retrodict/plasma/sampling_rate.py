@@ -59,7 +59,8 @@ class TimeBase:
         if len(time) < 2:
             return self.factor
         ratio = np.median(np.diff(self.clock)) / np.median(np.diff(time))
-        return self.factor * (1.0 if abs(ratio - 1) < 1 - _SAME_RATE else ratio)
+        # Rounded, so that the shots of a campaign share one machine, and its compiled code.
+        return self.factor * (1.0 if abs(ratio - 1) < 1 - _SAME_RATE else float(f"{ratio:.3g}"))
 
     def resampled(self, trace: Trace) -> np.ndarray:
         """A trace at these times: a fast one low-passed, a slow one only where it has a sample."""

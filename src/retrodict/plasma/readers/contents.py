@@ -60,7 +60,7 @@ class Contents:
         ]
 
     def spare_clocks(self, signals: Sequence[Signal]) -> list[str]:
-        """Notes of unused time bases that could as well be a channel's, by their place and length."""
+        """Notes of unused arrays that look like the time base of a channel beside them."""
         used = {array for signal in signals for array in signal if array}
         homes = {(array.path[:-1], array.shape) for array, _ in signals}
         return [

@@ -15,7 +15,7 @@ from retrodict.plasma.readers.array import Array, check_count
 
 def read(path: Path, stack: ExitStack) -> list[Array]:
     if path.suffix.lower() == ".npy":
-        return [_array(path, path.stem, partial(path.open, "rb"))]
+        return [_array(path, path.stem, lambda: path.open("rb"))]
     archive = stack.enter_context(ZipFile(path))
     names = [name for name in archive.namelist() if name.endswith(".npy")]
     check_count(path, len(names))
