@@ -244,6 +244,21 @@ def test_a_jump_is_seen_sharp_and_repaired_before_any_filter(monkeypatch, offset
     np.testing.assert_allclose((shot.raw - shot.values)[120:, 1], FRINGE)
 
 
+def test_a_wrapped_chord_that_is_faster_than_the_time_base_is_unwrapped_whole(monkeypatch):
+    time = 1e-6 * np.arange(300)
+    density = 1e19 * wave(time)
+
+    def mend(shot, machine):
+        assert np.ptp(shot.values[:150, 1]) > 0.9 * FRINGE
+        values = shot.values.copy()
+        values[:, 1] += FRINGE * np.round((1e19 - values[:, 1]) / FRINGE)
+        return replace(shot, values=values)
+
+    monkeypatch.setattr(faults, "mend", mend)
+    shot = read_inputs(dataset(c2=(time, density % FRINGE, "m^-2")), machine()).shot
+    np.testing.assert_allclose(shot.values[10:140, 1], density[20:280:2], rtol=1e-3)
+
+
 def test_a_stretch_is_cut_from_the_whole_and_a_held_out_chord_stays_hidden(unmended):
     setup = machine("prior.max_rate = 2.5e5")
     whole = read_inputs(dataset(), setup).shot

@@ -61,10 +61,11 @@ def read_inputs(
     kept = _stretch(recording.place, base.time, start, stop)
     raw = np.column_stack([base.resampled(trace)[kept] for trace in recording.traces])
     values = np.where(is_hidden, np.nan, raw)
+    fringes = dict(enumerate(setup.interferometer.fringes if setup.interferometer else ()))
     for index, trace in enumerate(recording.traces):
-        before, after = taken.values[:, index], mended.values[:, index]
-        if not np.array_equal(before, after, equal_nan=True):
-            values[:, index] = base.resampled(_repaired(trace, taken.time, before, after))[kept]
+        if not np.array_equal(taken.values[:, index], mended.values[:, index], equal_nan=True):
+            repaired = _repaired(trace, taken, mended, index, fringes.get(index, 0))
+            values[:, index] = base.resampled(repaired)[kept]
 
     jumps, faults = mended.jumps, mended.faults
     first, last = -math.inf if start is None else start, math.inf if stop is None else stop
@@ -114,11 +115,15 @@ def _stretch(place: str, time: np.ndarray, start: float | None, stop: float | No
     return kept
 
 
-def _repaired(trace: Trace, time: np.ndarray, before: np.ndarray, after: np.ndarray) -> Trace:
-    """A trace with the changes that were made to those of its samples nearest to `time`."""
-    seen = np.isfinite(before)
-    change = (after - before)[seen]
-    return Trace(trace.time, trace.values + change[nearest(time[seen], trace.time)])
+def _repaired(trace: Trace, taken: Shot, mended: Shot, index: int, fringe: float) -> Trace:
+    """A trace with the changes that were made to the nearest of its samples in `taken`."""
+    seen = np.flatnonzero(np.isfinite(taken.values[:, index]))
+    rows = seen[nearest(taken.time[seen], trace.time)]
+    after = mended.values[rows, index]
+    values = trace.values + (after - taken.values[rows, index])
+    if fringe > 0:  # A sample that was passed over may lie across a wrap from its neighbour.
+        values += fringe * np.round((after - values) / fringe)
+    return Trace(trace.time, values)
 
 
 def _with_noise_for(machine: Machine, ratios: np.ndarray, factor: int) -> Machine:
