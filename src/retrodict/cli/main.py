@@ -1,15 +1,14 @@
 """The top-level options and commands."""
 
-import os
-import warnings
 from pathlib import Path
 from typing import Annotated
 
-import platformdirs
 import typer
 
 from retrodict.cli import plasma
 from retrodict.cli.outcome import conclude, failures_explained
+from retrodict.cli.report import report
+from retrodict.runtime.compiled import keep_compiled_code
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -39,7 +38,7 @@ def main(
     ] = False,
 ) -> None:
     """Bayesian inversion: measurements in, plausible causes out, with honest uncertainty."""
-    _keep_compiled_code()
+    keep_compiled_code()
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
 
 
@@ -63,6 +62,9 @@ def run(
     reuse: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help="A folder to borrow model runs from.")
     ] = None,
+    discrepancy: Annotated[
+        str | None, typer.Option(metavar="NAME", help="How abc-subsim compares with the data.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Run the model once, and estimate the cost.")
     ] = False,
@@ -71,6 +73,7 @@ def run(
     folder = out or study.parent / "runs" / study.stem
     lenders = list(map(str, reuse)) if reuse else None
     given = {"seed": seed, "workers": workers, "ess": ess, "max_time": max_time, "reuse": lenders}
+    given["discrepancy"] = discrepancy
     resume = f"Interrupted. Run the same command to resume from the finished runs in {folder}."
     with failures_explained("Interrupted." if dry_run else resume):
         from retrodict.cli import running
@@ -86,38 +89,11 @@ def run(
 
 @app.command()
 def status(folder: RunFolder) -> None:
-    """Show a run's stage, runs, failures, use of workers and time left."""
+    """Show a run's progress, failures, use of workers and time left."""
     from retrodict.runtime.status import read_status
 
     with failures_explained():
         typer.echo(read_status(folder).describe())
 
 
-@app.command()
-def report(folder: RunFolder) -> None:
-    """Summarise a run. For a plasma run, finished or not, also rewrite report.html."""
-    from retrodict.runtime.folder import atomic, read_manifest
-
-    with failures_explained():
-        if read_manifest(folder)["kind"] == "plasma":
-            from retrodict.plasma.reconstruction import load as load_plasma
-            from retrodict.report.plasma import write_report
-
-            rec, page = load_plasma(folder), folder / "report.html"
-            with atomic(page) as temporary:
-                write_report(rec, temporary)
-            conclude(rec, page)
-        else:
-            from retrodict.cli.results import stored
-
-            conclude(stored(folder))
-
-
-def _keep_compiled_code() -> None:
-    """Turn on JAX's cache on disk. JAX reads these variables when it is imported."""
-    cache = platformdirs.user_cache_path("retrodict") / "jax"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-    # JAX keeps only what took a second to compile, but a run compiles many shorter functions.
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    # Without a usable cache JAX compiles as usual, and would warn of it for every function.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+app.command()(report)

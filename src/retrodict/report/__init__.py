@@ -2,4 +2,4 @@
 
 from retrodict.lazy import exports
 
-__all__, __getattr__ = exports(__name__, {"document": "Report", "show": "build corner"})
+__all__, __getattr__ = exports(__name__, {"document": "Report", "show": "build corner save_movie"})

@@ -154,18 +154,22 @@ class Frames:
 
 @dataclass(frozen=True)
 class Chart:
-    """Rows of panels, under a key to the labelled marks."""
+    """Rows of panels. A key to the labelled marks lies above the first row that has any."""
 
     rows: Sequence[Row]
     width: float = WIDTH
     frames: Frames | None = None
     placed: list[tuple[Panel, Box]] = field(init=False, default_factory=list)
     height: float = field(init=False, default=0)
+    key_top: float = field(init=False, default=0)
 
     def __post_init__(self) -> None:
-        top = 6.0 + _TITLE * bool(self.key)
+        top, unkeyed = 6.0, True
         for row in self.rows:
             panels = [panel for panel in row.panels if panel]
+            if unkeyed and any(mark.label for panel in panels for mark in panel.marks):
+                object.__setattr__(self, "key_top", top - 6)
+                top, unkeyed = top + _TITLE, False
             top += _TITLE * any(panel.title for panel in panels)
             self.placed.extend(self._place(row, top))
             top += row.height + (_GAP if all(panel.x.bare for panel in panels) else _BOTTOM)

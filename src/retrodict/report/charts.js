@@ -51,17 +51,17 @@ function numeral(value, step) {
   return text.replaceAll("-", "−");
 }
 
-// At most about `count` round values, with their text.
+// About `count` round values, with their text.
 function roundValues(low, high, count, least = 0) {
-  const rough = Math.max((high - low) / count, least), unit = 10 ** Math.floor(Math.log10(rough));
-  const step = unit * ([1, 2, 5].find((k) => k * unit >= rough * 0.999) ?? 10);
+  const rough = Math.max((high - low) / count, 1.3 * least), unit = 10 ** Math.floor(Math.log10(rough));
+  const step = unit * ([1, 2, 5].find((k) => k * unit >= rough * 0.75) ?? 10);
   const first = Math.ceil(low / step - 1e-9), length = Math.floor(high / step + 1e-9) - first + 1;
   return Array.from({ length }, (_, k) => [(first + k) * step, numeral((first + k) * step, step)]);
 }
 
-function ticks({ axis, low, high, length }, spacing) {
+function ticks({ axis, low, high, length }, spacing, fewest = 3.5) {
   if (axis.names) return axis.names;
-  const count = Math.max(length / spacing, spacing > 60 ? 2 : 3.5);
+  const count = Math.max(length / spacing, fewest);
   if (!axis.log) return roundValues(low, high, count);
   if (high - low >= 2) return roundValues(low, high, count, 1).map(([k]) => [k, numeral(10 ** k, 10 ** k)]);
   if (high - low < 0.8) return roundValues(10 ** low, 10 ** high, count).map(([v, text]) => [Math.log10(v), text]);
@@ -85,14 +85,14 @@ function write(c, text, x, y, { align = "center", size = 11, weight = 400, turn 
 function drawAxes(c, { box, title, image }, x, y) {
   const { left, top, width, height } = box, foot = top + height;
   const lines = new Path2D(image?.disc ? "" : `M${left} ${top}V${foot}H${left + width}`);
-  let across = ticks(x, 55);
+  let across = ticks(x, 72);
   const longest = Math.max(0, ...across.map(([, text]) => text.length));
-  if (longest > 6) across = ticks(x, 9 * longest);
+  if (longest > 6) across = ticks(x, 12 * longest, 2);
   for (const [at, text] of across) {
     if (!(x.axis.bare && image?.disc)) lines.addPath(new Path2D(`M${x.pixel(at)} ${foot}v4`));
     if (!x.axis.bare) write(c, text, x.pixel(at), foot + 13);
   }
-  for (const [at, text] of y.axis.bare ? [] : ticks(y, 32)) {
+  for (const [at, text] of y.axis.bare ? [] : ticks(y, 42)) {
     lines.addPath(new Path2D(`M${left} ${y.pixel(at)}h-4`));
     write(c, text, left - 7, y.pixel(at), { align: "right", room: y.axis.names ? 112 : 44 });
   }
@@ -137,8 +137,8 @@ function drawColourBar(c, { image, box }) {
   const left = box.left + box.width + 10, foot = box.top + box.height, [low, high] = image.limits;
   Object.assign(c, { fillStyle: gradient(c, image.palette, 0, foot, 0, box.top) }).fillRect(left, box.top, 10, box.height);
   const bar = scale({ low, high }, foot, box.top);
-  for (const [at, text] of ticks(bar, 36)) write(c, text, left + 14, bar.pixel(at), { align: "left", room: 36 });
-  write(c, image.label, left + 60, box.top + box.height / 2, { size: 12.5, turn: -Math.PI / 2, room: box.height + 10 });
+  for (const [at, text] of ticks(bar, 46)) write(c, text, left + 14, bar.pixel(at), { align: "left", room: 36 });
+  write(c, image.label, left + 56, box.top + box.height / 2, { size: 12.5, turn: -Math.PI / 2, room: box.height + 10 });
 }
 
 // The unbroken runs of a curve. Points that share a pixel's width shrink to their `ends`.
@@ -189,10 +189,13 @@ const painters = {
     }
   },
   spans(c, xs, _, { box }) {
-    c.beginPath();
-    // One time in thousands is narrower than a pixel.
-    for (let i = 0; i < xs.length; i += 2) c.rect(xs[i], box.top, Math.max(xs[i + 1] - xs[i], 2), box.height);
-    c.fill();
+    // One time in thousands is narrower than a pixel, and shows by its solid head.
+    for (const [alpha, height] of [[c.globalAlpha, box.height], [1, 3]]) {
+      c.globalAlpha = alpha;
+      c.beginPath();
+      for (let i = 0; i < xs.length; i += 2) c.rect(xs[i], box.top, Math.max(xs[i + 1] - xs[i], 2), height);
+      c.fill();
+    }
   },
   rule(c, _, [ys], { box }) {
     for (const y of ys) trace(c, [[box.left, y], [box.left + box.width, y]]), c.stroke();
@@ -207,23 +210,25 @@ function paint(c, mark, xs, ys, place) {
   c.restore();
 }
 
-function drawKey(c, key) {
+function drawKey(c, { key, keyTop }) {
+  c.save();
+  c.translate(0, keyTop);
   let left = 68;
   for (const mark of key) {
     const solid = { ...mark, alpha: Math.max(mark.alpha, mark.kind === "dots" ? 0.9 : 0.3) };
     const box = { left, top: 9, width: 20, height: 12 };
     if (mark.kind === "dots") paint(c, solid, [left + 10], [[15]], { box, size: 6 });
-    else paint(c, { ...solid, kind: mark.kind === "band" ? "spans" : mark.kind, size: Math.min(mark.size, 8) }, [left, left + 20], [[15, 15]], { box });
+    else paint(c, { ...solid, size: Math.min(mark.size, 8) }, [left, left + 20], mark.kind === "band" ? [[21, 21], [9, 9]] : [[15, 15]], { box });
     left += 46 + write(c, mark.label, left + 26, 15, { align: "left", size: 12.5 });
   }
+  c.restore();
 }
 
 function drawChart(canvas, chart, frame, zoom) {
-  const density = Math.max(devicePixelRatio, 1);
+  const density = Math.max(devicePixelRatio, 1), c = canvas.getContext("2d");
   Object.assign(canvas, { width: chart.width * density, height: chart.height * density });
-  const c = canvas.getContext("2d");
   c.scale(density, density);
-  drawKey(c, chart.key);
+  drawKey(c, chart);
   for (const panel of chart.panels) {
     const { box } = panel, [x, y] = scales(panel, zoom);
     c.save();

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from retrodict.errors import InputError
 from retrodict.report.chart import Chart
 from retrodict.report.page import Section, render_page
 from retrodict.runtime.folder import atomic
@@ -29,14 +30,24 @@ class Report:
         with atomic(path) as temporary:
             temporary.write_text(render_page(**vars(self)), encoding="utf-8")
 
-    def figures(self) -> "dict[str, Figure]":
-        """Each of the page's figures under its heading, drawn by Matplotlib."""
+    @property
+    def charts(self) -> dict[str, Chart]:
+        return {name: chart for name, _, chart in self.sections if isinstance(chart, Chart)}
+
+    def figure(self, heading: str) -> "Figure":
+        """The page's figure under that heading, drawn by Matplotlib."""
         from retrodict.report.figures import draw
 
-        return {name: draw(chart) for name, _, chart in self.sections if isinstance(chart, Chart)}
+        if heading not in self.charts:
+            raise InputError(f"figure: received {heading!r}. Give one of {list(self.charts)}.")
+        return draw(self.charts[heading])
+
+    def figures(self) -> "dict[str, Figure]":
+        """All of them, by heading."""
+        return {heading: self.figure(heading) for heading in self.charts}
 
     def __repr__(self) -> str:
-        return f"<Report of {self.title}: {', '.join(s.heading for s in self.sections)}>"
+        return f"<Report of {self.title}: {', '.join(self.charts)}>"
 
     def _repr_html_(self) -> str:
         page = html.escape(render_page(**vars(self)))

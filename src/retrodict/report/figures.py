@@ -32,14 +32,14 @@ class Drawing:
         self.chart = chart
         self.figure = _Shown(figsize=(chart.width / _DPI, chart.height / _DPI), dpi=_DPI)
         self._axes = [self._frame(*placed) for placed in chart.placed]
-        self._caption = self.figure.text(0.99, 1 - 8 / chart.height, "", ha="right", va="top")
-        self._caption.set_parse_math(False)
+        top = 1 - chart.key_top / chart.height
+        self._caption = self.figure.text(0.985, top - 8 / chart.height, "", ha="right", va="top")
         if key := chart.key:
             legend = self.figure.legend(
                 [_swatch(mark) for mark in key],
                 [mark.label for mark in key],
                 loc="upper left",
-                bbox_to_anchor=(56 / chart.width, 1),
+                bbox_to_anchor=(56 / chart.width, top),
                 ncols=len(key),
                 frameon=False,
                 fontsize=9,

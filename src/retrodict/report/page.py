@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 MOST_ROWS = 2000
 _DPI = 120
+_NUMERAL = re.compile(r"[-+]?[\d.,]+(e[-+]\d+)?%?")
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class Link:
 
 class Section(NamedTuple):
     """The browser draws a `Chart`, which costs next to nothing here; a Matplotlib figure becomes
-    a picture. A table shows its columns, without its index, for up to `MOST_ROWS` rows."""
+    a picture. A table shows its columns, without its index, for up to `MOST_ROWS` rows. A
+    section without a heading continues the one before."""
 
     heading: str
     caption: str
@@ -71,10 +74,14 @@ def _template() -> jinja2.Template:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
+        extensions=["jinja2.ext.do"],
     )
     environment.filters |= {"png": _png, "cell": cell_text}
     for name, kind in (("chart", Chart), ("table", pd.DataFrame), ("link", Link)):
         environment.tests[name] = lambda value, kind=kind: isinstance(value, kind)
+    environment.tests["numerals"] = lambda cells: all(
+        _NUMERAL.fullmatch(text) for text in map(cell_text, cells) if text
+    )
     return environment.get_template("page.html")
 
 

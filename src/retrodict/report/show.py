@@ -50,6 +50,24 @@ def build(source: Any) -> Report:
     )
 
 
+def save_movie(source: Any, path: str | os.PathLike[str], *, fps: float = 15) -> None:
+    """Save the cross-section of a reconstruction, or of its run folder, as a .gif or an .mp4.
+
+    It has the frames of the page's slider, so select a stretch of a long shot to see every time.
+    """
+    from retrodict.plasma.reconstruction import Reconstruction, load
+    from retrodict.report import movies
+    from retrodict.report.plasma.player import player
+    from retrodict.report.plasma.view import View
+
+    rec = load(source) if isinstance(source, str | os.PathLike) else source
+    if not isinstance(rec, Reconstruction):
+        raise InputError(
+            f"save_movie: received a {type(rec).__name__}. Give a plasma reconstruction."
+        )
+    movies.save(lambda: player(View(rec)), path, fps)
+
+
 def corner(
     source: Result | str | os.PathLike[str], parameters: Sequence[str] | None = None
 ) -> "Figure":

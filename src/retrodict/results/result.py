@@ -242,7 +242,7 @@ class Result:
         return f"<Result of {self.method}, {verdict}: {', '.join(map(str, self.posterior))}>"
 
     def _repr_html_(self) -> str:
-        return verdict_card(self, self.diagnostics)
+        return verdict_card(self, table.spelt(self.diagnostics))
 
     def _table(self, name: str) -> pd.DataFrame:
         group = self.tree.children.get(name)

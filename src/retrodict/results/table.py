@@ -39,9 +39,24 @@ def render(table: pd.DataFrame) -> str:
     return text
 
 
+def spelt(table: pd.DataFrame) -> pd.DataFrame:
+    """With the mean and quantiles as text, in digits enough to tell them apart."""
+    with np.errstate(all="ignore"):
+        needed = np.log10(np.abs(table["mean"]) / table["sd"]) + 3
+    digits = np.nan_to_num(needed, posinf=0).clip(4, 15).astype(int)
+    return table.assign(
+        **{
+            name: [f"{value:.{count}g}" for value, count in zip(table[name], digits, strict=True)]
+            for name in table.columns.intersection(["mean", "5%", "50%", "95%"])
+        }
+    )
+
+
 def _text(table: pd.DataFrame, width: int | None) -> str:
     formatters = {column: form.format for column, form in _FORMATS.items()}
-    return table.to_string(float_format="{:.4g}".format, formatters=formatters, line_width=width)
+    return spelt(table).to_string(
+        float_format="{:.4g}".format, formatters=formatters, line_width=width
+    )
 
 
 def _rows(name: str, draws: np.ndarray, known_ess: float | None) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from retrodict.report.inference.posterior import Posterior
 from retrodict.report.page import Section
 from retrodict.report.scatter import MOST_CORNER
 from retrodict.results.result import Result
+from retrodict.results.table import spelt
 
 
 def inference_report(result: Result, folder: Path | None = None) -> Report:
@@ -35,7 +36,7 @@ def inference_report(result: Result, folder: Path | None = None) -> Report:
 def _findings(posterior: Posterior) -> Iterator[Section]:
     count, table = len(posterior.draws.columns), posterior.result.diagnostics
     caption = "mcse is the Monte Carlo error of the mean, and ess the effective sample size."
-    table = table.assign(**table.filter(like="ess").round())
+    table = spelt(table).assign(**table.filter(like="ess").round())
     if posterior.narrowing.notna().any():
         table["width / prior's"] = posterior.narrowing.to_numpy()
         caption += " Where the width of the 90% interval is near the prior's, the data say little."

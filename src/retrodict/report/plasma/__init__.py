@@ -1,19 +1,18 @@
 """The report of a plasma reconstruction. Each figure is a function of a `View`."""
 
-from retrodict.report.plasma.convergence import diagnostics
-from retrodict.report.plasma.document import write_report
-from retrodict.report.plasma.rotation import modes
-from retrodict.report.plasma.shape import centre, cross_section, profile
-from retrodict.report.plasma.signals import traces
-from retrodict.report.plasma.view import View
+import os
 
-__all__ = [
-    "View",
-    "centre",
-    "cross_section",
-    "diagnostics",
-    "modes",
-    "profile",
-    "traces",
-    "write_report",
-]
+from retrodict.plasma.reconstruction import Reconstruction
+from retrodict.report.plasma.sections import plasma_report
+from retrodict.report.runs import REPORT, optional
+
+
+def write_report(rec: Reconstruction, path: str | os.PathLike[str]) -> None:
+    """Write one HTML page that needs no other file and no network."""
+    plasma_report(rec).write(path)
+
+
+def leave_report(rec: Reconstruction) -> None:
+    """Write the page in the run's folder. A failure is only a warning."""
+    with optional(rec.folder):
+        write_report(rec, rec.folder / REPORT)

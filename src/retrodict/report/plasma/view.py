@@ -1,17 +1,30 @@
-"""The parts of a reconstruction that figures show, and their common time axis."""
+"""The times and draws of a reconstruction that figures show, and their common time axis."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from matplotlib.axes import Axes
+import xarray as xr
+from numpy.typing import ArrayLike
 
+from retrodict.plasma.events.timeline import Timeline
 from retrodict.plasma.reconstruction import Reconstruction
+from retrodict.report.chart import Axis, Image, Mark, Panel
 from retrodict.report.drawing import GREY, VERMILION, bin_starts
 
-MOST_TIMES = 800
-MOST_DRAWS = 400
-_MEAN_DRAWS = 16
+MOST_TIMES = 16_000
+"""Of figures over time."""
+MOST_FRAMES, IN_FULL = 300, 100
+"""Of the movie, and how many of a longer shot's are consecutive."""
+MOST_DRAWS = 96
+COLUMNS = 850
+"""Of maps over time."""
+
+
+def in_ms(seconds: ArrayLike) -> np.ndarray:
+    """Figures give times as the summary does."""
+    return 1e3 * np.asarray(seconds, float)
 
 
 @dataclass(frozen=True)
@@ -21,99 +34,121 @@ class View:
     rec: Reconstruction
 
     @cached_property
+    def doubtful(self) -> np.ndarray:
+        """The times not to rely on. A quick look has no chains, so only its fit can fail."""
+        return ~self.rec.diagnostics["fits" if self.rec.approximate else "converged"].values
+
+    @cached_property
+    def lit(self) -> np.ndarray:
+        """The times with a plasma. At the others, shapes and modes only repeat the prior."""
+        return Timeline(self.rec.index, self.rec.machine).lit
+
+    @cached_property
+    def trusted(self) -> np.ndarray:
+        """The times that set the scales: sound ones with a plasma, if there are any."""
+        choices = self.lit & ~self.doubtful, self.lit, np.ones_like(self.lit)
+        return next(mask for mask in choices if mask.any())
+
+    def extent(self, axis: Axis, quantiles: np.ndarray, *others: float) -> Axis:
+        """Fitted to the trusted intervals, and to the medians wherever there is plasma."""
+        trusted, lit = self.trusted[self.picks], self.lit[self.picks]
+        return axis.fitted([quantiles[:, trusted], quantiles[1, lit], others])
+
+    @cached_property
     def picks(self) -> np.ndarray:
-        """The positions of the times in `overview`.
-
-        One is taken at random from each stretch: a regular stride would alias an oscillation.
-        """
-        starts = bin_starts(self.rec.time.size, MOST_TIMES)
-        return np.random.default_rng(0).integers(starts, [*starts[1:], self.rec.time.size])
-
-    @cached_property
-    def overview(self) -> Reconstruction:
-        """Times from all over the shot."""
-        return self.rec.isel(time=self.picks, draw=slice(MOST_DRAWS))
+        """The positions of the times in `history`: each stretch's worst, so that none hides."""
+        misfit = np.nan_to_num(self.rec.diagnostics["misfit"].values)
+        starts = bin_starts(len(misfit), MOST_TIMES)
+        stretch = np.searchsorted(starts, np.arange(len(misfit)), "right")
+        return np.lexsort([-misfit, ~self.doubtful, stretch])[starts]
 
     @cached_property
-    def sketch(self) -> Reconstruction:
-        """The overview with only enough draws for a mean."""
-        return self.overview.isel(draw=slice(_MEAN_DRAWS))
+    def history(self) -> Reconstruction:
+        return self.rec.isel(time=self.picks)
 
     @cached_property
-    def amount(self) -> np.ndarray:
-        """How much plasma there is at each time of the overview."""
-        return self.sketch.inventory.mean("draw").values
+    def quantiles(self) -> xr.Dataset:
+        return self.history.quantiles
 
     @cached_property
     def position(self) -> int:
-        """The position of `instant`: a time with much plasma, converged if any is."""
-        converged = self.rec.diagnostics["converged"].values[self.picks]
-        eligible = converged | ~converged.any()
-        full = self.picks[eligible & (self.amount >= 0.8 * self.amount[eligible].max())]
-        return int(full[len(full) // 2])
+        """The time that the page opens on: a trusted one with much plasma and strong modes."""
+        quantiles = self.rec.quantiles.sel(quantile=0.05)
+        amount = np.where(self.trusted, quantiles["inventory"].values, -np.inf)
+        activity = np.nan_to_num(quantiles["mode_amplitude"].values.sum(axis=1))
+        return int(np.where(amount >= 0.5 * amount.max(), activity, -1).argmax())
 
     @cached_property
-    def instant(self) -> Reconstruction:
-        """The time for the figures that show only one."""
-        return self.rec.isel(time=self.position, draw=slice(MOST_DRAWS))
+    def survey(self) -> np.ndarray:
+        """Positions all over the shot. They are random, since a stride would alias a rotation."""
+        count = self.rec.time.size
+        starts = bin_starts(count, MOST_FRAMES - IN_FULL * (count > MOST_FRAMES))
+        return np.random.default_rng(0).integers(starts, [*starts[1:], count])
+
+    @cached_property
+    def frames(self) -> np.ndarray:
+        """The movie's positions: the survey, and every time about the opening one."""
+        near = self.position + np.arange(IN_FULL) - IN_FULL // 2
+        return np.union1d(self.survey, near.clip(0, self.rec.time.size - 1))
+
+    @cached_property
+    def movie(self) -> Reconstruction:
+        """The frames, with draws from all through the stored ones."""
+        count = self.rec.index.sizes["draw"]
+        draws = np.random.default_rng(0).permutation(count)[:MOST_DRAWS]
+        return self.rec.isel(time=self.frames, draw=draws)
 
     @cached_property
     def radius(self) -> np.ndarray:
         """Where radial shapes are drawn, in m."""
-        return np.linspace(0, self.rec.machine.wall_radius, 65)
+        return np.linspace(0, self.rec.machine.wall_radius, 49)
 
     @cached_property
     def profile(self) -> np.ndarray:
-        """The instant's profile, (draw, radius)."""
-        return self.instant.profile(self.radius).values[:, 0]
-
-    @cached_property
-    def time_unit(self) -> tuple[str, float]:
-        """The name of the time axis's unit, and its size in s."""
-        latest = np.abs(self.rec.time.values).max()
-        return ("µs", 1e-6) if latest < 2e-3 else ("ms", 1e-3) if latest < 2 else ("s", 1.0)
+        """The movie's profiles, (draw, frame, radius)."""
+        return self.movie.profile(self.radius).values
 
     @cached_property
     def time(self) -> np.ndarray:
-        """Every time, in `time_unit`."""
-        return self.rec.time.values / self.time_unit[1]
+        """The history's times, in ms."""
+        return in_ms(self.history.time)
 
     @cached_property
     def edges(self) -> np.ndarray:
-        """The bounds of the stretch that each time stands for, in `time_unit`."""
-        if len(self.time) == 1:
-            return self.time + np.array([-0.5, 0.5])
-        extended = np.pad(self.time, 1, mode="reflect", reflect_type="odd")
+        """The bounds of the stretch that each of the shot's times stands for, in ms."""
+        time = in_ms(self.rec.time)
+        if len(time) == 1:
+            return time + np.array([-5e-4, 5e-4])
+        extended = np.pad(time, 1, mode="reflect", reflect_type="odd")
         return (extended[1:] + extended[:-1]) / 2
 
-    @property
-    def when(self) -> str:
-        """The instant, in words."""
-        return f"{self.time[self.position]:.7g} {self.time_unit[0]}"
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """The shot's position at the start of each of a map's evenly spaced columns."""
+        starts = np.linspace(self.edges[0], self.edges[-1], COLUMNS, endpoint=False)
+        return np.searchsorted(self.edges, starts, "right") - 1
 
-    def bin_edges(self, most: int) -> np.ndarray:
-        """The bounds in time of the runs that `bin_starts` gives."""
-        return self.edges[[*bin_starts(len(self.time), most), -1]]
+    def panel(
+        self,
+        marks: Sequence[Mark],
+        y: Axis,
+        title: str = "",
+        *,
+        bare: bool = False,
+        image: Image | None = None,
+    ) -> Panel:
+        """A panel over time. Unless it has an image, doubtful and free-form times are shaded."""
+        x = Axis("time (ms)", self.edges[0], self.edges[-1], time=True)
+        return Panel(
+            [*(() if image else self._shading), *marks], replace(x, bare=bare), y, title, image
+        )
 
-    def time_axis(self, axes: Axes, *, labelled: bool = True, shaded: bool = True) -> None:
-        """Make x the time, and mark the unconverged and free-form stretches of the whole shot.
-
-        Where shading would tint an image, `shaded=False` puts the marks in a strip above it.
-        """
-        table = self.rec.diagnostics
-        marks = (table["free_form"].values, GREY), (~table["converged"].values, VERMILION)
-        for mask, colour in marks:
+    @cached_property
+    def _shading(self) -> list[Mark]:
+        failed = "does not fit" if self.rec.approximate else "not converged"
+        free = self.rec.diagnostics["free_form"].values
+        marks = []
+        for mask, colour, label in ((free, GREY, "free-form"), (self.doubtful, VERMILION, failed)):
             bounds = self.edges[np.flatnonzero(np.diff(mask, prepend=False, append=False))]
-            axes.broken_barh(
-                [(start, stop - start) for start, stop in bounds.reshape(-1, 2)],
-                (0, 1) if shaded else (1.005, 0.02),
-                transform=axes.get_xaxis_transform(),
-                facecolor=(colour, 0.2 if shaded else 1),
-                edgecolor=(colour, 0.7),
-                linewidth=1,  # One time in thousands is narrower than a pixel.
-                zorder=0,
-                clip_on=shaded,
-            )
-        axes.set_xlim(self.edges[0], self.edges[-1])
-        axes.tick_params(labelbottom=labelled)
-        axes.set_xlabel(f"time ({self.time_unit[0]})" if labelled else "", fontsize=9)
+            marks += [Mark("spans", bounds, (), colour, 0.13, label=label)] * bool(mask.any())
+        return marks
