@@ -269,7 +269,7 @@ class Funnel(Target):
 @pytest.mark.parametrize(("bias", "right"), [(0.0, True), (1.0, False)])
 def test_held_coordinates_are_exact_unless_the_proposal_ratio_is_wrong(bias, right, agrees):
     target, rng = Funnel(bias), np.random.default_rng(0)
-    (chains,) = run_chains([target], [np.zeros((8, 4))], Goal(4000, 5000), rng)
+    chains = run_chains(target, np.zeros((8, 4)), Goal(4000, 5000), rng)
     assert agrees(target.monitor(chains.trace.position), 0, 1) == right
 
 

@@ -31,15 +31,18 @@ def cutter_of(values, time=TIME, machine=MACHINE):
     return Cutter(Shot(time, values, machine.channels), machine)
 
 
+def stretch_of(values):
+    return cutter_of(values).stretch(slice(32))
+
+
 def parts_of(values):
-    cutter = cutter_of(values)
-    return list(Planner(cutter, cutter.probes(slice(32))).parts(range(4, 28)))
+    return list(Planner(stretch_of(values)).parts(range(4, 28)))
 
 
 @pytest.fixture(scope="module")
 def fit():
-    cutter = cutter_of(measure(ROTOR, MACHINE, TIME))
-    return learn(cutter.window(slice(32), cutter.probes(slice(32)), 32), cutter.floor)
+    stretch = stretch_of(measure(ROTOR, MACHINE, TIME))
+    return learn(stretch.window(slice(32), 32), stretch.floor)
 
 
 def test_without_data_the_sampler_returns_the_prior(fit):
@@ -54,9 +57,13 @@ def test_without_data_the_sampler_returns_the_prior(fit):
     assert np.ptp(leaning.scans.log_evidence) > 2
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(WindowTarget, "refit", lambda self, _: replace(leaning, linear=faint))
+        patch.setattr(
+            WindowTarget,
+            "refit",
+            lambda self, _: replace(leaning, linear=leaning.linear._replace(pull=faint.pull)),
+        )
         starts, rng = np.zeros((CHAINS, len(fit.z))), np.random.default_rng(0)
-        (chains,) = run_chains([leaning], [starts], Goal(2000, 2500), rng)
+        chains = run_chains(leaning, starts, Goal(2000, 2500), rng)
     z = chains.trace.position
     for values, exact in ((z, 0), (z**2, 1)):
         error = values.std(axis=(0, 1)) / np.sqrt(ess(values))
@@ -71,11 +78,11 @@ def test_single_precision_quadrature_leaves_the_posterior_unchanged(fit):
         single, double = (window.predict(window.motion(z), t) for t in (np.float32, np.float64))
         return window.log_likelihood(single) - window.log_likelihood(double)
 
-    assert np.ptp([difference(np.r_[fit.held, fit.peak.draw(rng)]) for _ in range(50)]) < 0.02
+    assert np.ptp([difference(np.r_[fit.held, free]) for free in fit.peak.draws(50, rng)]) < 0.02
 
 
 def test_the_expansion_has_the_posteriors_gradient(fit):
-    z = np.r_[fit.held, fit.peak.draw(np.random.default_rng(0))]
+    z = np.r_[fit.held, fit.peak.draws(1, np.random.default_rng(0))[0]]
     expansion = replace(fit, peak=replace(fit.peak, position=z[8:])).expansion
     error = jax.jit(jax.grad(fit.window.log_density))(z)[8:] - expansion.gradient
     assert error @ np.linalg.solve(expansion.precision, error) < 0.5
@@ -95,9 +102,9 @@ def test_a_steady_plasma_keeps_one_window_and_a_collapse_shortens_those_around_i
 def test_probes_give_the_signed_frequency_with_samples_missing(n, speed, sign, missing):
     values = measure(Plasma(modes=(Mode(n, 0.1, sign * speed),)), MACHINE, TIME)
     values[np.random.default_rng(0).random(values.shape) < missing] = np.nan
-    cutter = cutter_of(values)
-    near = np.abs(cutter.frequency_edges[1:] - sign * speed) < 0.5 / np.ptp(TIME)
-    assert cutter.probes(slice(32)).probability[n - 1, near].sum() > 0.95
+    stretch = stretch_of(values)
+    near = np.abs(stretch.frequency_edges[1:] - sign * speed) < 0.5 / np.ptp(TIME)
+    assert stretch.probes.probability[n - 1, near].sum() > 0.95
 
 
 def test_a_ring_of_eight_probes_cannot_orient_mode_four():
@@ -105,7 +112,7 @@ def test_a_ring_of_eight_probes_cannot_orient_mode_four():
     on_ring = np.isclose(np.sin(4 * (MACHINE.magnetics.angles - MACHINE.magnetics.angles[0])), 0)
     assert on_ring.sum() == 8
     values[:, 22:][:, ~on_ring] = np.nan
-    assert cutter_of(values).probes(slice(32)).cdf(4)[3, 256] == pytest.approx(0.5, abs=0.01)
+    assert stretch_of(values).probes.cdf(4)[3, 256] == pytest.approx(0.5, abs=0.01)
 
 
 @given(st.lists(st.integers(1, 90), min_size=1, max_size=4).filter(lambda runs: min(runs) > 5))
@@ -114,7 +121,7 @@ def test_blocks_cover_the_shot_and_no_window_spans_a_break(runs):
     cutter = cutter_of(np.zeros((len(time), 54)), time)
     assert [index for block in cutter.blocks for index in block] == list(range(len(time)))
     for block in cutter.blocks:
-        span = cutter.around(block, 32)
+        span = cutter.span(block)
         assert span.start <= block.start < block.stop <= span.stop <= span.start + 32
         assert np.ptp(time[span]) < 1e-4
 

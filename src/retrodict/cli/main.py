@@ -1,5 +1,6 @@
 """The top-level options and commands."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 

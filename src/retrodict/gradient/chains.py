@@ -1,9 +1,8 @@
 """The schedule of one target's chains: warm up, draw, judge, and warm up again if that pays."""
 
-import functools
 import math
 import time
-from collections.abc import Generator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,13 +10,12 @@ import numpy as np
 
 from retrodict.gradient.checkpoints import Arrays, Checkpoints
 from retrodict.gradient.metric import widest
-from retrodict.gradient.sweep import MAX_STEPS, SWEEPS, Trace, Tuning, advance
+from retrodict.gradient.sweep import SWEEPS, Trace, Tuning, advance
 from retrodict.gradient.target import Target
 from retrodict.gradient.verdict import DIVERGENCE_LIMIT
 from retrodict.results.diagnostics import ess_and_rhat, rhat_limit
 
-_WARM_UP = (1, 1, 2)  # Compiled calls between refits.
-_FIRST_LOOK = 4  # Compiled calls before convergence is first judged.
+_FIRST_LOOK = 4  # The fewest compiled calls before convergence is first judged.
 _PATIENCE = (12, 24, 48, math.inf)  # Draws for each effective one, at each successive tuning.
 
 
@@ -28,7 +26,6 @@ class Goal(NamedTuple):
     max_draws: int
     """For each chain."""
     max_gradients: float = math.inf
-    """For each target."""
     deadline: float = math.inf
     """On the clock of `time.monotonic`."""
 
@@ -50,38 +47,42 @@ class Chains:
         return bool(self.trace.diverging.mean() > DIVERGENCE_LIMIT)
 
 
-class _Request(NamedTuple):
+@dataclass
+class _Run:
     target: Target
     positions: np.ndarray
-    seed: int
-    tuning: Tuning
+    goal: Goal
+    rng: np.random.Generator
+    checkpoints: Checkpoints
+    advance: Callable[..., tuple]
 
-
-class _Run:
-    """One target's chains. Its methods yield requests for sweeps and are sent the answers."""
-
-    def __init__(
-        self, target: Target, starts: np.ndarray, goal: Goal, rng: np.random.Generator
-    ) -> None:
-        self.target, self.positions, self.goal, self.rng = target, starts, goal, rng
-        self.tuning = Tuning(starts.shape[1] ** -0.25, math.pi / 2, acceptance=0.8, gain=0.0)
+    def __post_init__(self) -> None:
+        step_size = 2 * self.positions.shape[1] ** -0.25
+        self.tuning = Tuning(step_size, math.pi / 2, acceptance=0.8, gain=0.0)
         self.gradients = self.rounds = 0
-        self.budget = goal.max_draws // SWEEPS  # Compiled calls left for drawing.
+        self.budget = self.goal.max_draws // SWEEPS  # Compiled calls left for drawing.
 
-    def sweep(self, calls: int, gain: float = 0.0) -> Generator[_Request, tuple, Trace]:
-        traces = []
+    def sweep(self, calls: int, gain: float = 0.0) -> Trace:
+        self.tuning, traces = self.tuning._replace(gain=gain), []
         for _ in range(calls):
             seed = int(self.rng.integers(2**63))
-            tuning = self.tuning._replace(gain=gain)
-            trace, step_size = yield _Request(self.target, self.positions, seed, tuning)
+            answer = self.checkpoints.remember(
+                "tuning" if gain else "sweeps", lambda seed=seed: self._advance(seed)
+            )
+            trace = Trace(*(answer[name] for name in Trace._fields))
             self.positions = trace.position[:, -1]
-            self.tuning = self.tuning._replace(step_size=float(step_size))
+            self.tuning = self.tuning._replace(step_size=float(answer["next_step_size"]))
             self.gradients += int((trace.n_steps + self.target.moves).sum()) + len(self.positions)
             self.rounds += 1
             traces.append(trace)
             if self.spent:
                 break
         return _join(traces)
+
+    def _advance(self, seed: int) -> Arrays:
+        trace, step_size = self.advance(self.target, self.positions, seed, self.tuning)
+        named = trace._asdict() | {"next_step_size": step_size}
+        return {name: np.asarray(values) for name, values in named.items()}
 
     @property
     def spent(self) -> bool:
@@ -104,29 +105,29 @@ class _Run:
         length = np.clip(_quarter_period(trace), self.tuning.length / 2, 2 * self.tuning.length)
         self.tuning = self.tuning._replace(length=float(length))
 
-    def settle(self, calls: int) -> Generator[_Request, tuple, None]:
+    def settle(self, calls: int) -> None:
         """Tune the step size and the trajectory length to the present metric."""
-        yield from self.sweep(1, gain=0.7)
-        self.lengthen((yield from self.sweep(calls, gain=0.25)))
+        self.sweep(1, gain=0.7)
+        self.lengthen(self.sweep(calls, gain=0.25))
 
     def judge(self, trace: Trace, monitored: np.ndarray) -> Chains:
         ess, rhat = ess_and_rhat(monitored)
         limit = rhat_limit(len(self.positions), ess.min(), ess.size)
         return Chains(self.target, trace, ess, rhat, limit, self.gradients, self.rounds)
 
-    def retune(self, chains: Chains) -> Generator[_Request, tuple, None]:
+    def retune(self, chains: Chains) -> None:
         if chains.divergent:
             self.tuning = self.tuning._replace(acceptance=(1 + self.tuning.acceptance) / 2)
         self.lengthen(chains.trace)
         self.adapt(chains.trace)
-        yield from self.settle(2)
+        self.settle(2)
 
-    def draw(self, calls: int, patience: float) -> Generator[_Request, tuple, tuple[Chains, bool]]:
+    def draw(self, calls: int, patience: float) -> tuple[Chains, bool]:
         """Draw at a fixed tuning. The flag says that another tuning is worth a try: the chains
         diverge, or take more than `patience` draws for each effective one."""
         traces, monitored = [], []
         while True:
-            traces.append((yield from self.sweep(max(1, min(calls, self.budget)))))
+            traces.append(self.sweep(max(1, min(calls, self.budget))))
             self.budget -= traces[-1].position.shape[1] // SWEEPS
             monitored.append(self.target.monitor(traces[-1].position))
             chains = self.judge(_join(traces), np.concatenate(monitored, axis=1))
@@ -141,64 +142,31 @@ class _Run:
             hopeless = made > self.budget / 8 and made * shortfall > 4 * (made + self.budget)
             if reached or hopeless:
                 return chains, False
-            calls = math.ceil(made * np.clip(1.1 * shortfall - 1, 0.2, 2))
+            calls = math.ceil(made * np.clip(0.9 * (shortfall - 1), 0.15, 1.5))
 
-    def schedule(self) -> Generator[_Request, tuple, Chains]:
-        for calls in _WARM_UP:
-            self.adapt((yield from self.sweep(calls, gain=1.0)))
-        yield from self.settle(1)
-        first_look = min(1.5 * self.goal.ess, 1000) / len(self.positions) / SWEEPS
+    def schedule(self) -> Chains:
+        for calls in self.target.warm_up:
+            self.adapt(self.sweep(calls, gain=1.0))
+        self.settle(1)
+        first_look = min(2 * self.goal.ess, 1000) / len(self.positions) / SWEEPS
         for patience in _PATIENCE:
-            chains, again = yield from self.draw(max(_FIRST_LOOK, math.ceil(first_look)), patience)
+            chains, again = self.draw(max(_FIRST_LOOK, math.ceil(first_look)), patience)
             if not again:
                 break
-            yield from self.retune(chains)
+            self.retune(chains)
         return chains
 
 
 def run_chains(
-    targets: list[Target],
-    starts: list[np.ndarray],
+    target: Target,
+    starts: np.ndarray,
     goal: Goal,
     rng: np.random.Generator,
     checkpoints: Checkpoints | None = None,
-) -> list[Chains]:
-    """Sample targets of one shape side by side, each from its own starts (chain, z)."""
-    runs = [
-        _Run(target, start, goal, stream).schedule()
-        for target, start, stream in zip(targets, starts, rng.spawn(len(targets)), strict=True)
-    ]
-    requests, checkpoints = [next(run) for run in runs], checkpoints or Checkpoints()
-    finished: dict[int, Chains] = {}
-    while active := [i for i in range(len(runs)) if i not in finished]:
-        # Finished targets repeat their last request, so that the batch keeps its compiled shape.
-        batch, positions, seeds, tunings = zip(*requests, strict=True)
-        steps = max(tunings[i].length / tunings[i].step_size for i in active)
-        tuning = Tuning(*np.array(tunings).T)
-        arguments = list(batch), np.array(positions), np.array(seeds), tuning, _vary(steps, rng)
-        answer = checkpoints.remember(
-            "warm-up" if np.any(tuning.gain) else "draws", functools.partial(_advance, *arguments)
-        )
-        traces, step_sizes = [answer[name] for name in Trace._fields], answer["next_step_size"]
-        for i in active:
-            try:
-                requests[i] = runs[i].send((Trace(*(field[i] for field in traces)), step_sizes[i]))
-            except StopIteration as stop:
-                finished[i] = stop.value
-    return [finished[i] for i in range(len(runs))]
-
-
-def _advance(*arguments: object) -> Arrays:
-    trace, step_size = advance(*arguments)
-    named = trace._asdict() | {"next_step_size": step_size}
-    return {name: np.asarray(values) for name, values in named.items()}
-
-
-def _vary(steps: float, rng: np.random.Generator) -> np.ndarray:
-    """Leapfrog counts spread around a mean, so that no direction can resonate."""
-    spread = 0.5 + (rng.permutation(SWEEPS) + rng.random()) / SWEEPS
-    counts = min(steps, MAX_STEPS) * spread + rng.random(SWEEPS)
-    return np.maximum(counts.astype(int), 1)
+    advance: Callable[..., tuple] = advance,
+) -> Chains:
+    """Sample a target from its starts, (chain, z). `advance` runs `sweep.sweeps`."""
+    return _Run(target, starts, goal, rng, checkpoints or Checkpoints(), advance).schedule()
 
 
 def _quarter_period(trace: Trace) -> float:

@@ -48,7 +48,7 @@ class DenseTarget(Target):
     def _near(self, peak: Peak, rng: np.random.Generator) -> np.ndarray:
         """A draw from Laplace's approximation, pulled in while the density there is too low."""
         for spread in 0.5 ** np.arange(20):
-            z = peak.draw(rng, spread)
+            (z,) = peak.draws(1, rng, spread)
             value, gradient, _ = self.quadratic(z)
             if value > peak.log_density - len(z) - 5 and np.isfinite(gradient).all():
                 return z

@@ -29,10 +29,10 @@ class Peak:
         offset = position - self.position
         return float(np.sqrt(offset @ self.curvature @ offset))
 
-    def draw(self, rng: np.random.Generator, spread: float = 1.0) -> np.ndarray:
-        factor = linalg.cholesky(self.curvature)
-        white = spread * rng.standard_normal(len(factor))
-        return self.position + linalg.solve_triangular(factor, white)
+    def draws(self, count: int, rng: np.random.Generator, spread: float = 1.0) -> np.ndarray:
+        """From Laplace's approximation, (draw, z)."""
+        white = spread * rng.standard_normal((len(self.position), count))
+        return self.position + linalg.solve_triangular(linalg.cholesky(self.curvature), white).T
 
 
 def climb(

@@ -17,12 +17,10 @@ CHAINS = 8
 def sample(
     problems: list[Any], chains: int, goal: Goal, seed: int, checkpoints: Checkpoints
 ) -> list[Result]:
-    """Sample problems that differ in their data alone, in one batch."""
-    rng = np.random.default_rng(seed)
-    targets, starts = zip(*(problem.hmc_start(chains, rng) for problem in problems), strict=True)
-    runs = run_chains(list(targets), list(starts), goal, rng, checkpoints)
-    results = []
-    for problem, run in zip(problems, runs, strict=True):
+    """Sample problems that differ in their data alone, and so share their compiled code."""
+    results, streams = [], np.random.default_rng(seed).spawn(len(problems))
+    for problem, rng in zip(problems, streams, strict=True):
+        run = run_chains(*problem.hmc_start(chains, rng), goal, rng, checkpoints)
         mixing = verdict.Mixing(run.ess.min(), math.inf, run.rhat.max(), run.rhat_limit)
         results.append(
             Result.from_draws(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from blackjax.mcmc import hmc
+from blackjax.mcmc.integrators import IntegratorState
 
 from retrodict.gradient.target import Frame, Target
 from retrodict.problem.arrays import Array
@@ -14,12 +15,15 @@ from retrodict.problem.arrays import Array
 SWEEPS = 10
 """Sweeps in one compiled call."""
 MAX_STEPS = 256
+_HARDEST_KICK = 1.5
+_LONGEST_STEP = 1.1  # One step for a whole trajectory would now and then diverge.
 
 
 class Tuning(NamedTuple):
     """HMC's settings, in white coordinates. A `gain` above zero lets the step size adapt."""
 
     step_size: float
+    """A trajectory is cut into equal steps of at most this size."""
     length: float
     acceptance: float
     gain: float
@@ -44,6 +48,30 @@ class _Chain(NamedTuple):
     own_frame: Frame | None
     """None where nothing is held, so that the chains share the target's."""
     state: hmc.HMCState
+
+
+def _rotation(log_density: Callable, _: Callable) -> Callable:
+    """An integrator that is exact for a standard normal, and kicks by the rest of the force.
+
+    Leapfrog's error grows with the dimension even there. This one's follows only the departure
+    from the frame (Shahbaba et al. 2014, "Split Hamiltonian Monte Carlo").
+    """
+
+    def half_kick(position: Array, gradient: Array, size: Array) -> Array:
+        # A steep wall would otherwise fling the trajectory away. Any force leaves HMC exact.
+        kick = size * (gradient + position)
+        return kick / 2 / jnp.maximum(1, jnp.linalg.norm(kick) / (_HARDEST_KICK * kick.size**0.25))
+
+    def step(state: IntegratorState, size: Array) -> IntegratorState:
+        position, momentum, _, gradient = state
+        momentum += half_kick(position, gradient, size)
+        cos, sin = jnp.cos(size), jnp.sin(size)
+        position, momentum = cos * position + sin * momentum, cos * momentum - sin * position
+        value, gradient = jax.value_and_grad(log_density)(position)
+        momentum += half_kick(position, gradient, size)
+        return IntegratorState(position, momentum, value, gradient)
+
+    return step
 
 
 def _white_density(target: Target, held: Array, frame: Frame) -> Callable:
@@ -77,11 +105,12 @@ def _sweep(
         keys = jax.random.split(move_key, target.moves)
         chain, _ = jax.lax.scan(lambda c, k: (_move(target, c, k), None), chain, keys)
     # An occasional short step frees a chain from a place too sharp for the usual one.
-    step_size *= jnp.minimum(1.0, 0.15 + 6 * jax.random.uniform(jitter_key))
+    step_size *= jnp.minimum(1.0, 0.15 + 10 * jax.random.uniform(jitter_key))
     frame = chain.own_frame or target.frame(chain.held)
     density = _white_density(target, chain.held, frame)
     unit = jnp.ones_like(chain.state.position)
-    state, info = hmc.build_kernel()(hmc_key, chain.state, density, step_size, unit, steps)
+    kernel = hmc.build_kernel(_rotation)
+    state, info = kernel(hmc_key, chain.state, density, step_size, unit, steps)
     position = jnp.concatenate([chain.held, frame.position(state.position)])
     # Ending nearby, where the model is impossible, is no fault of the step size.
     end = info.proposal
@@ -92,27 +121,31 @@ def _sweep(
     return chain._replace(state=state), Trace(position, state.position, state.logdensity, *facts)
 
 
-def _run(
-    target: Target, positions: Array, seed: Array, tuning: Tuning, steps: Array
-) -> tuple[Trace, Array]:
-    def sweep(carry: tuple, inputs: tuple) -> tuple[tuple, Trace]:
-        (chains, step_size), (key, count) = carry, inputs
-        keys = jax.random.split(key, len(positions))
+def sweeps(target: Target, positions: Array, seed: Array, tuning: Tuning) -> tuple[Trace, Array]:
+    """`SWEEPS` sweeps of chains from `positions`, (chain, z), and the adapted step size. Traced."""
+
+    def sweep(carry: tuple, key: Array) -> tuple[tuple, Trace]:
+        chains, step_size = carry
+        keys = jax.random.split(key, len(positions) + 1)
+        # The length varies so that no direction can resonate.
+        length = tuning.length * jax.random.uniform(keys[0], minval=0.75, maxval=1.35)
+        steps = jnp.minimum(jnp.ceil(length / step_size), MAX_STEPS).astype(int)
+        size = jnp.minimum(length / steps, step_size)
         chains, trace = _each(
-            target, lambda c, k: _sweep(target, c, k, step_size, count), chains, keys
+            target, lambda c, k: _sweep(target, c, k, size, steps), chains, keys[1:]
         )
         excess = jnp.where(trace.barred, 0, trace.acceptance_rate - tuning.acceptance)
-        step_size *= jnp.exp(tuning.gain * excess.mean())
+        step_size = jnp.minimum(step_size * jnp.exp(tuning.gain * excess.mean()), _LONGEST_STEP)
         return (chains, step_size), trace
 
     chains = _each(target, functools.partial(_begin, target), positions)
-    inputs = jax.random.split(jax.random.key(seed), SWEEPS), steps
-    (_, step_size), trace = jax.lax.scan(sweep, (chains, tuning.step_size), inputs)
+    keys = jax.random.split(jax.random.key(seed), SWEEPS)
+    (_, step_size), trace = jax.lax.scan(sweep, (chains, tuning.step_size), keys)
     return jax.tree.map(lambda field: field.swapaxes(0, 1), trace), step_size
 
 
 def _each(target: Target, fn: Callable, *batches: Any) -> Any:
-    """Map over a batch, in turn where a CPU would have a matrix to factorise for each member.
+    """Map over chains, in turn where a CPU would have a matrix to factorise for each.
 
     JAX's batched LAPACK calls wait on its own thread pool, and concurrent ones can deadlock it.
     """
@@ -121,15 +154,4 @@ def _each(target: Target, fn: Callable, *batches: Any) -> Any:
     return jax.vmap(fn)(*batches)
 
 
-@functools.partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
-def advance(
-    targets: list[Target], positions: Array, seeds: Array, tuning: Tuning, steps: Array
-) -> tuple[Trace, Array]:
-    """`SWEEPS` sweeps of every chain of every target, and each target's adapted step size.
-
-    `positions` is (target, chain, z); `seeds` and the fields of `tuning` are (target,).
-    `steps`, (SWEEPS,), holds the leapfrog counts, which the whole batch shares.
-    """
-    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *targets)
-    run = functools.partial(_run, steps=steps)
-    return _each(targets[0], run, stacked, positions, seeds, tuning)
+advance = jax.jit(sweeps, compiler_options={"xla_cpu_prefer_vector_width": 512})

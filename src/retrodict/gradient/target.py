@@ -1,6 +1,7 @@
 """What HMC needs to know of a posterior: the hook for problems that know their own shape."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Self
 
 import jax
@@ -58,7 +59,29 @@ class MovingFrame(NamedTuple):
         return -jnp.log(jnp.diagonal(self.factor)).sum()
 
 
-Frame = FixedFrame | MovingFrame
+class PartialFrame(NamedTuple):
+    """A frame for the coordinates that the data inform. The others keep their prior."""
+
+    informed: jax.Array
+    """Their indices."""
+    inner: MovingFrame
+
+    def position(self, white: jax.Array) -> jax.Array:
+        return self._within(self.inner.position, white)
+
+    def whiten(self, position: jax.Array) -> jax.Array:
+        return self._within(self.inner.whiten, position)
+
+    def log_volume(self) -> jax.Array:
+        return self.inner.log_volume()
+
+    def _within(self, fn: Callable, values: jax.Array) -> jax.Array:
+        part = values.at[self.informed]
+        promises = {"unique_indices": True, "mode": "promise_in_bounds"}
+        return part.set(fn(part.get(**promises)), **promises)
+
+
+Frame = FixedFrame | MovingFrame | PartialFrame
 
 
 class Target(ABC):
@@ -74,6 +97,8 @@ class Target(ABC):
 
     moves: ClassVar[int] = 0
     """Proposals for the held coordinates in each sweep."""
+    warm_up: ClassVar[tuple[int, ...]] = (1, 1, 2)
+    """The tens of sweeps before each `refit`."""
 
     @property
     def held(self) -> int:

@@ -1,104 +1,131 @@
 """Sample the windows of one block of times, and judge them."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from retrodict.gradient.chains import Chains, Goal, run_chains
 from retrodict.gradient.optimise import climb
 from retrodict.gradient.target import Target
-from retrodict.plasma import draws, review
+from retrodict.plasma import devices, draws, quick, review
 from retrodict.plasma.cut import Cutter
 from retrodict.plasma.field import Field
+from retrodict.plasma.learn import Fit, learn
 from retrodict.plasma.lines import Measured, columns, line_integrals
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.plan import Part, Planner
-from retrodict.plasma.probes import ProbeFit
+from retrodict.plasma.sampler import watched_times
 from retrodict.plasma.snapshot import Snapshot
 from retrodict.plasma.store import Piece
+from retrodict.plasma.stretch import Stretch
 from retrodict.plasma.watch import in_batches
 
 CHAINS = 4
 # Gradients for each effective sample after which a window is given up as not converged.
-_PATIENCE, _FREE_FORM_PATIENCE = 400, 4000
+_PATIENCE, _FREE_FORM_PATIENCE = 300, 3000
 
 
 @dataclass(frozen=True)
 class Block:
     """The work on one block. Its result depends on its own random stream and on no other block."""
 
-    cutter: Cutter
+    stretch: Stretch
     times: range
+    """Within the stretch."""
+    offset: int
+    """Where the stretch begins in the shot."""
     ess: int
     rng: np.random.Generator
+    quick: bool = False
 
     @classmethod
-    def of(cls, cutter: Cutter, index: int, *, seed: int, ess: int, quick: bool = False) -> "Block":
-        return cls(cutter, cutter.blocks[index], ess, np.random.default_rng([seed, index]))
+    def of(cls, cutter: Cutter, index: int, *, seed: int, ess: int, quick: bool = False) -> Self:
+        block = cutter.blocks[index]
+        span = cutter.span(block)
+        times = range(block.start - span.start, block.stop - span.start)
+        rng = np.random.default_rng([seed, index])
+        return cls(cutter.stretch(span), times, span.start, ess, rng, quick)
 
     def pieces(self) -> list[Piece]:
-        """The block's windows in order, each cut to the times that it answers for."""
+        """The block's windows in order."""
         pieces: list[Piece] = []
-        for part in Planner(self.cutter, self._probes).parts(self.times):
-            pieces += map(self._free_form, part) if isinstance(part, range) else [self._modal(part)]
+        planner = Planner(self.stretch, quick.glance if self.quick else learn)
+        with devices.sampling() as advance:
+            for part in planner.parts(self.times):
+                if isinstance(part, range):
+                    pieces += (self._free_form(index, advance) for index in part)
+                else:
+                    pieces.append(self._modal(part, advance))
         return pieces
 
-    @functools.cached_property
-    def _span(self) -> slice:
-        return self.cutter.around(self.times, self.cutter.capacity)
-
-    @functools.cached_property
-    def _probes(self) -> ProbeFit:
-        return self.cutter.probes(self._span)
-
-    def _modal(self, part: Part) -> Piece:
+    def _modal(self, part: Part, advance: Callable) -> Piece:
         window, first = part.fit.window, part.core.start - part.times.start
         keep = slice(first, first + len(part.core))
-        chains = self._sample(*part.fit.start(CHAINS, self.rng), _PATIENCE)
+        if self.quick:
+            z, mixing = quick.laplace(part.fit, self.ess, self.rng), _unsampled(len(part.core))
+        else:
+            z, mixing = self._window_draws(part.fit, keep, advance)
+        piece, measured = draws.of_window(window, z, keep), window.measured.at(keep)
+        readings, shortcut = review.readings(window, z, 16 if self.quick else 64)
+        readings = readings[:, keep]
+        piece |= self._record(part.core, measured, readings, measured.variance(readings.mean(0)))
+        piece["left_out"][:, list(part.left_out)] = True
+        modes = (draws.kept(piece, piece[name]) for name in ("mode_amplitude", "mode_frequency"))
+        threshold = window.machine.prior.event_threshold
+        mistaken = review.mistaken(
+            self.stretch.probes, np.ptp(self.stretch.time), threshold, *modes
+        )
+        piece["fits"] &= ~mistaken & (shortcut <= review.SHORTCUT_LIMIT and part.plausible)
+        return piece | mixing | {"free_form": np.zeros(len(part.core), bool)}
+
+    def _window_draws(self, fit: Fit, keep: slice, advance: Callable) -> tuple[np.ndarray, Piece]:
+        window = fit.window
+        chains = self._sample(*fit.start(CHAINS, self.rng), _PATIENCE, advance)
         z = np.concatenate(chains.trace.position)
         # Thinning in order of the strongest mode's direction keeps each direction's share.
         strongest = z[:, window.field.modes : window.held].mean(axis=0).argmax()
-        z = self._thin(z[np.argsort(z[:, strongest])])
+        times, watched = np.arange(window.count)[keep], watched_times(window)
+        nearest = np.searchsorted(watched, times, "right") - 1, np.searchsorted(watched, times)
+        return self._thin(z[np.argsort(z[:, strongest])]), self._mixing(chains, np.array(nearest))
 
-        piece, measured = draws.of_window(window, z, keep), window.measured.at(keep)
-        readings = _readings(window.field, measured, piece)
-        piece |= self._record(part.core, measured, readings, measured.variance(readings.mean(0)))
-        piece["left_out"][:, list(part.left_out)] = True
-        shortcut = np.mean([review.shortcut_error(window, one) for one in z[:16]])
-        span = np.ptp(self.cutter.shot.time[self._span])
-        modes = (draws.kept(piece, piece[name]) for name in ("mode_amplitude", "mode_frequency"))
-        mistaken = review.mistaken(self._probes, span, *modes)
-        piece["fits"] &= ~mistaken & (shortcut <= review.SHORTCUT_LIMIT and part.plausible)
-        return piece | self._mixing(chains, keep) | {"free_form": np.zeros(len(part.core), bool)}
-
-    def _free_form(self, index: int) -> Piece:
-        snapshot = Snapshot(self.cutter.instant(index))
+    def _free_form(self, index: int, advance: Callable) -> Piece:
+        snapshot = Snapshot(self.stretch.instant(index))
         peak = climb(snapshot.quadratic, np.zeros(snapshot.dimension))
-        chains = self._sample(*snapshot.started([peak], CHAINS, self.rng), _FREE_FORM_PATIENCE)
-        z = self._thin(np.concatenate(chains.trace.position))
+        if self.quick:
+            z, mixing = peak.draws(self.ess, self.rng), _unsampled(1)
+        else:
+            started = snapshot.started([peak], CHAINS, self.rng)
+            chains = self._sample(*started, _FREE_FORM_PATIENCE, advance)
+            z = self._thin(np.concatenate(chains.trace.position))
+            mixing = self._mixing(chains, np.zeros((1, 1), int))
         frequencies = [
-            np.interp(self.rng.random(self.ess), cdf, self.cutter.frequency_edges)
-            for cdf in self._probes.cdf(snapshot.field.modes)
+            np.interp(self.rng.random(self.ess), cdf, self.stretch.frequency_edges)
+            for cdf in self.stretch.probes.cdf(snapshot.field.modes)
         ]
         piece = draws.of_snapshot(snapshot, z, np.transpose(frequencies))
         readings = _readings(snapshot.field, snapshot.measured, piece)
         variance = draws.snapshot_variance(snapshot, z)
         piece |= self._record(range(index, index + 1), snapshot.measured, readings, variance)
-        return piece | self._mixing(chains, slice(1)) | {"free_form": np.ones(1, bool)}
+        return piece | mixing | {"free_form": np.ones(1, bool)}
 
-    def _sample(self, target: Target, starts: np.ndarray, patience: int) -> Chains:
+    def _sample(
+        self, target: Target, starts: np.ndarray, patience: int, advance: Callable
+    ) -> Chains:
         gradients = patience * max(self.ess, 200)
-        goal = Goal(self.ess, max_draws=gradients // (10 * CHAINS), max_gradients=gradients)
-        return run_chains([target], [starts], goal, self.rng)[0]
+        goal = Goal(self.ess, max_draws=gradients // (5 * CHAINS), max_gradients=gradients)
+        return run_chains(target, starts, goal, self.rng, advance=advance)
 
     def _thin(self, draws: np.ndarray) -> np.ndarray:
         """`ess` evenly spaced draws, shuffled."""
         picks = (np.arange(self.ess) + self.rng.random()) * len(draws) / self.ess
         return draws[self.rng.permutation(picks.astype(int))]
 
-    def _mixing(self, chains: Chains, keep: slice) -> Piece:
-        ess, rhat = chains.ess[keep].min(axis=1), chains.rhat[keep].max(axis=1)
+    def _mixing(self, chains: Chains, nearest: np.ndarray) -> Piece:
+        """Each time takes the worse of the watched times beside it, `nearest` (side, time)."""
+        ess, rhat = chains.ess[nearest].min(axis=(0, 2)), chains.rhat[nearest].max(axis=(0, 2))
         mixed = (ess >= self.ess) & (rhat <= chains.rhat_limit) & (not chains.divergent)
         return {"ess": ess, "rhat": rhat, "mixed": mixed}
 
@@ -106,17 +133,21 @@ class Block:
         self, core: range, measured: Measured, readings: np.ndarray, variance: np.ndarray
     ) -> Piece:
         """The traces and their fit, with the probes after the lines."""
-        shot, rows = self.cutter.shot, np.array(core) - self._span.start
-        predicted = readings.mean(axis=0)
+        probes, predicted = self.stretch.probes, readings.mean(axis=0)
         return {
-            "window": np.full(len(core), core.start),
+            "window": np.full(len(core), self.offset + core.start),
             "fits": ~review.poor_fit(measured.data, predicted, variance),
             "misfit": _misfit(measured.machine, measured.data, predicted),
-            "fit": np.hstack([predicted, self._probes.predicted[rows]]),
-            "fit_sd": np.hstack([readings.std(axis=0), 0 * self._probes.predicted[rows]]),
-            "noise": np.hstack([np.sqrt(variance), self._probes.noise[rows]]),
-            "left_out": np.zeros((len(core), len(shot.channels)), bool),
+            "fit": np.hstack([predicted, probes.predicted[core]]),
+            "fit_sd": np.hstack([readings.std(axis=0), 0 * probes.predicted[core]]),
+            "noise": np.hstack([np.sqrt(variance), probes.noise[core]]),
+            "left_out": np.zeros(self.stretch.values[core].shape, bool),
         }
+
+
+def _unsampled(count: int) -> Piece:
+    unknown = np.full(count, np.nan)
+    return {"ess": unknown, "rhat": unknown, "mixed": np.zeros(count, bool)}
 
 
 def _readings(field: Field, measured: Measured, piece: Piece) -> np.ndarray:

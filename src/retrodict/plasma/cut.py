@@ -1,4 +1,4 @@
-"""Cut a shot into blocks of times, and windows out of it."""
+"""Cut a shot into blocks of times."""
 
 from bisect import bisect
 from dataclasses import dataclass
@@ -8,19 +8,15 @@ from itertools import pairwise
 import numpy as np
 from scipy import fft, ndimage
 
-from retrodict.plasma.lines import Measured, columns, nodes_of, readings
+from retrodict.plasma.lines import columns, nodes_of, readings
 from retrodict.plasma.machine import Machine
-from retrodict.plasma.probes import ProbeFit, fit_probes
 from retrodict.plasma.sampling_rate import bridged, unbroken
 from retrodict.plasma.shot import Shot
-from retrodict.plasma.window import ORDERS, Window, modal_field
-from retrodict.problem.noise import variance
+from retrodict.plasma.stretch import Stretch
 
 _FREQUENCY_BINS = 16  # For each sample that a window can hold.
 _LEAST_NOISE = 0.003  # Fitted noise is at least this share of the instrument's largest signal.
 _DARK = 0.01  # Times below this share of the largest size hold no plasma.
-_LEAST_TREND = 0.03
-_NOISE_GUESS = 0.03  # Of the largest signal at the time.
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +43,10 @@ class Cutter:
         edges = [np.linspace(run.start, run.stop, -(-len(run) // longest) + 1) for run in self.runs]
         return [range(*pair) for run in edges for pair in pairwise(run.round().astype(int))]
 
-    def around(self, core: range, length: int) -> slice:
-        """`length` times about the core, as far as they are unbroken."""
-        run = self.runs[bisect(self.runs, core.start, key=lambda run: run.stop)]
-        start = max(run.start, min(core.start - (length - len(core) + 1) // 2, run.stop - length))
-        return slice(start, min(start + length, run.stop))
+    def span(self, block: range) -> slice:
+        """The block with its margins."""
+        run = self.runs[bisect(self.runs, block.start, key=lambda run: run.stop)]
+        return around(block, self.capacity, run)
 
     @cached_property
     def lines(self) -> np.ndarray:
@@ -93,84 +88,19 @@ class Cutter:
         highest = self.machine.prior.max_frequency or 0.5 / np.median(np.diff(self.shot.time))
         return np.linspace(-highest, highest, _FREQUENCY_BINS * self.capacity + 1)
 
-    def probes(self, times: slice) -> ProbeFit:
-        """The probes' fit over a stretch, which should be as long as a full window."""
-        edges, modes = self.frequency_edges, self.machine.prior.modes
-        middles = (edges[1:] + edges[:-1]) / 2
-        time, values = self.shot.time[times], self.shot.values[times, self.lines.shape[1] :]
-        if self.machine.magnetics is None:
-            return ProbeFit(
-                np.full((modes, len(middles)), 1 / len(middles)), middles, values, values
-            )
-        basis = _legendre(_position(time)).T
-        terms = self.machine.magnetics.noise_terms()
-        stated = np.nan if terms is None else variance(values, *terms) / self.averaged
-        # Where the probes resolve them, higher modes are fitted too, as a check on the density's.
-        resolved = (np.isfinite(values).any(axis=0).sum() - 1) // 2
-        numbers = 1 + np.arange(np.clip(resolved, modes, modes + 4))
-        pattern = np.exp(-1j * np.outer(self.machine.magnetics.angles, numbers))
-        noise = np.broadcast_to(np.sqrt(stated), values.shape)
-        return fit_probes(values, noise, pattern, time - time.mean(), basis, middles)
+    def stretch(self, times: slice) -> Stretch:
+        series = self.shot.time, self.shot.values, self.filled, self.size
+        constants = self.floor, self.frequency_edges, self.averaged
+        return Stretch(self.machine, *(values[times] for values in series), *constants)
 
-    def window(self, times: slice, probes: ProbeFit, capacity: int) -> Window:
-        """The window of these times, with a unit spread for `learn` to replace."""
-        time = self.shot.time[times]
-        position = _position(time)
-        basis = _legendre(position)
-        exact = len(time) == ORDERS
-        knots = _legendre(position if exact else np.polynomial.chebyshev.chebpts1(ORDERS))
-        trend = np.linalg.lstsq(basis.T, np.log(self.size[times]))[0]
-        # A small trend is mostly the modes' oscillation, which the profile would have to undo.
-        trend[1:] *= np.abs(trend[1:]) > _LEAST_TREND
-        level = np.exp(trend @ basis)
-        padding = (0, capacity - len(time))
-        basis = np.pad(basis, ((0, 0), padding))
-        data = np.pad(self.lines[times], (padding, (0, 0)), constant_values=np.nan)
-        noise = np.repeat(self._noise(times)[:, None], capacity, axis=1)
-        return Window(
-            Measured(self.machine, np.pad(level, padding, mode="edge"), data, noise),
-            time=np.pad(time - (time[0] + time[-1]) / 2, padding),
-            basis=basis,
-            knots=knots,
-            knot_weights=np.linalg.solve(knots, basis),
-            spread=np.ones((modal_field(self.machine).size, ORDERS)),
-            frequency_edges=self.frequency_edges,
-            frequency_cdf=probes.cdf(self.machine.prior.modes),
-        )
 
-    def instant(self, index: int) -> Measured:
-        times = slice(index, index + 1)
-        return Measured(
-            self.machine, self.size[times], self.lines[times], self._noise(times)[:, None]
-        )
-
-    def _noise(self, times: slice) -> np.ndarray:
-        """The noise terms (4, line). Where they are to be fitted, `constant` is a first guess."""
-        noise = np.zeros((4, self.lines.shape[1]))
-        for lines, part in columns(self.machine):
-            terms = lines.noise_terms()
-            if terms is None:
-                noise[0, part] = (
-                    _NOISE_GUESS * np.abs(np.nan_to_num(self.filled[times, part])).max()
-                )
-                noise[3, part] = self.floor[part]
-            else:
-                noise[:, part] = terms / np.sqrt(self.averaged)
-                # A purely relative noise would vanish with the plasma.
-                noise[3, part] += self.floor[part] * (terms[0] + terms[3] == 0) / 10
-        return noise
+def around(core: range, length: int, within: range) -> slice:
+    """`length` times about the core, as far as there are any."""
+    start = min(core.start - (length - len(core) + 1) // 2, within.stop - length)
+    start = max(start, within.start)
+    return slice(start, min(start + length, within.stop))
 
 
 def _largest(series: np.ndarray) -> float:
     """The maximum, but for brief spikes."""
     return ndimage.median_filter(series, size=5, mode="mirror").max()
-
-
-def _legendre(position: np.ndarray) -> np.ndarray:
-    """Legendre polynomials with unit mean square on [−1, 1], (order, position)."""
-    norms = np.sqrt(2 * np.arange(ORDERS) + 1)
-    return (np.polynomial.legendre.legvander(position, ORDERS - 1) * norms).T
-
-
-def _position(time: np.ndarray) -> np.ndarray:
-    return (2 * time - time[0] - time[-1]) / (time[-1] - time[0] or 1.0)

@@ -67,7 +67,7 @@ class Fit:
     def start(self, chains: int, rng: np.random.Generator) -> tuple[WindowTarget, np.ndarray]:
         """The target for HMC, and its chains' starts."""
         target = WindowTarget.around(self.window, self.expansion.linear, self.held, self.circle)
-        return target, np.array([np.r_[self.held, self.peak.draw(rng, 0.5)] for _ in range(chains)])
+        return target, np.c_[np.tile(self.held, (chains, 1)), self.peak.draws(chains, rng, 0.5)]
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -77,18 +77,23 @@ def _profile(field: Modal, coefficients: jax.Array, radius: jax.Array) -> jax.Ar
 
 def locate(window: Window) -> Fit:
     """The peak under the window's own prior: multi-start Levenberg–Marquardt, then the modes."""
-    field, loose = window.field, _loosened(window)
-    held = np.r_[np.zeros(field.modes), np.full(field.modes, -1.0)]
     starts: list[Fit] = []
     for offset in _OFFSETS:
-        free = np.zeros((field.size, ORDERS))
-        free[field.shift, 0] = [offset.real, offset.imag] / window.spread[field.shift, 0]
-        fit = Fit.climbed(loose, held, free.ravel(), tolerance=1.0)
+        fit = without_modes(window, offset)
         if all(known.peak.distance(fit.peak.position) > 6 for known in starts):
             starts.append(fit)
     best = max(fit.peak.log_mass for fit in starts)
-    fits = [_with_modes(fit, window) for fit in starts if fit.peak.log_mass > best - 20]
+    fits = [with_modes(fit, window) for fit in starts if fit.peak.log_mass > best - 20]
     return max(fits, key=lambda fit: fit.peak.log_mass)
+
+
+def without_modes(window: Window, offset: complex = 0, tolerance: float = 1.0) -> Fit:
+    """A rough peak with idle modes, climbed from a centre at `offset` from the prior's."""
+    field = window.field
+    held = np.r_[np.zeros(field.modes), np.full(field.modes, -1.0)]
+    free = np.zeros((field.size, ORDERS))
+    free[field.shift, 0] = [offset.real, offset.imag] / window.spread[field.shift, 0]
+    return Fit.climbed(_loosened(window), held, free.ravel(), tolerance)
 
 
 def _loosened(window: Window) -> Window:
@@ -113,14 +118,18 @@ def learn(window: Window, floor: np.ndarray) -> Fit:
     machine, smoothness = window.machine, Smoothness()
     fit = locate(replace(window, spread=smoothness.spread(machine, CENTRE_SD)))
     for round in range(_ROUNDS):
-        fit = _with_noise(fit, floor)
+        fit = with_noise(fit, floor)
         if round:
-            fit = _with_modes(fit, fit.window)
-        centre_sd = _centre_sd(fit)
-        smoothness = smoothness.refitted(machine, centre_sd, *_likelihood(fit))
-        window = replace(fit.window, spread=smoothness.spread(machine, centre_sd))
-        fit = Fit.under(window, fit.held, fit.expansion.linear)
-    return _with_noise(fit, floor)
+            fit = with_modes(fit, fit.window)
+        fit, smoothness = with_smoothness(fit, smoothness)
+    return with_noise(fit, floor)
+
+
+def with_smoothness(fit: Fit, smoothness: Smoothness) -> tuple[Fit, Smoothness]:
+    machine, centre_sd = fit.window.machine, _centre_sd(fit)
+    smoothness = smoothness.refitted(machine, centre_sd, *_likelihood(fit))
+    window = replace(fit.window, spread=smoothness.spread(machine, centre_sd))
+    return Fit.under(window, fit.held, fit.expansion.linear), smoothness
 
 
 def _likelihood(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
@@ -137,12 +146,12 @@ def _centre_sd(fit: Fit) -> float:
     return float(np.clip(max((1 - radius) / 3.2, shift / 2), 0.4 * CENTRE_SD, CENTRE_SD))
 
 
-def _with_modes(fit: Fit, window: Window) -> Fit:
+def with_modes(fit: Fit, window: Window, **detail: int) -> Fit:
     """Set each mode to its most probable frequency and scale, the best supported first."""
     linear, held, modes = expand(window, fit.z).linear, fit.held.copy(), window.field.modes
     waiting = list(range(modes))
     while waiting:
-        scans = {mode: scan_mode(window, linear, held, mode) for mode in waiting}
+        scans = {mode: scan_mode(window, linear, held, mode, **detail) for mode in waiting}
         first = max(scans, key=lambda mode: scans[mode].total)
         for mode in [first] if scans[first].total > 3 else list(waiting):
             held[mode::modes] = scans[mode].best()
@@ -150,7 +159,7 @@ def _with_modes(fit: Fit, window: Window) -> Fit:
     return Fit.under(window, held, linear)
 
 
-def _with_noise(fit: Fit, floor: np.ndarray) -> Fit:
+def with_noise(fit: Fit, floor: np.ndarray) -> Fit:
     """Fit each unstated noise, as its lines' floors plus a part that follows the signal."""
     measured, residuals = fit.window.measured, fit.residuals
     parts = [part for lines, part in columns(measured.machine) if lines.noise is None]

@@ -56,6 +56,11 @@ def line_integrals(field: Field, machine: Machine, rows: Array) -> Array:
     return field.integrals(rows.T[..., None], nodes_of(machine))
 
 
+def calibration_sds(machine: Machine) -> np.ndarray:
+    """The relative uncertainty of each line's gain."""
+    return np.concatenate([lines.calibration_sds for lines in machine.line_instruments])
+
+
 def columns(machine: Machine) -> list[tuple[LineInstrument, slice]]:
     """Each line instrument with its columns among the channels."""
     return [(lines, part) for lines, part in machine.spans if isinstance(lines, LineInstrument)]

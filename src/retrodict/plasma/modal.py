@@ -7,6 +7,7 @@ a factor that rises from zero as rⁿ. `positive` is the identity above 0.1, so 
 linear in the modes unless they are very deep.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -28,15 +29,17 @@ _KNEE = 0.1
 
 @dataclass(frozen=True)
 class Modal(Field):
-    """Its coefficients are the profile's cosines, then the centre, then each mode's parts."""
+    """Its coefficients are the profile's cosines, the centre, the log gains of the
+    `uncalibrated` lines, and each mode's parts."""
 
     terms: int
     modes: int
+    uncalibrated: tuple[int, ...] = ()
 
     @property
     def slow(self) -> int:
-        """The number of coefficients of the profile and the centre."""
-        return self.terms + 2
+        """The number of coefficients before the modes'."""
+        return self.terms + 2 + len(self.uncalibrated)
 
     @property
     def size(self) -> int:
@@ -44,7 +47,7 @@ class Modal(Field):
 
     @property
     def shift(self) -> slice:
-        return slice(self.terms, self.slow)
+        return slice(self.terms, self.terms + 2)
 
     def mode(self, index: int) -> slice:
         return slice(self.slow + PARTS * index, self.slow + PARTS * (index + 1))
@@ -63,7 +66,7 @@ class Modal(Field):
         return coefficients[self.shift]
 
     def density(self, coefficients: Array, x: Array, y: Array) -> Array:
-        values = list(coefficients)
+        values = list(jnp.unstack(coefficients))
         centre_x, centre_y = values[self.shift]
         x, y = x - centre_x, y - centre_y
         shapes, factor = _shapes(x * x + y * y), jnp.ones((), x.dtype)
@@ -80,13 +83,18 @@ class Modal(Field):
 
         `slow` is (profile and centre, ...), and the result (..., line, 1 + mode coefficients).
         """
-        *amplitudes, centre_x, centre_y = slow[..., None, None]
-        x, y = nodes.x - centre_x, nodes.y - centre_y
-        mass = profile(amplitudes, x * x + y * y) * nodes.weight
-        shapes = [mass * shape for shape in _shapes(x * x + y * y)]
-        pairs = _harmonics(x, y, self.modes)
-        terms = [shape * harmonic for pair in pairs for shape in shapes for harmonic in pair]
-        return jnp.stack([term.sum(-1) for term in [mass, *terms]], axis=-1)
+        moments = _moments(self.modes, slow[: self.shift.stop], nodes)
+        return moments * self._gains(slow[..., None], nodes)[..., None]
+
+    def integrals(self, coefficients: Array, nodes: Nodes) -> Array:
+        return super().integrals(coefficients, nodes) * self._gains(coefficients, nodes)
+
+    def _gains(self, coefficients: Array, nodes: Nodes) -> Array:
+        """Each line's gain, (..., line), from coefficients (coefficient, ..., line or 1)."""
+        lines = np.arange(len(nodes.x))
+        logs = zip(self.uncalibrated, coefficients[self.shift.stop : self.slow], strict=True)
+        none = jnp.zeros(len(lines), coefficients.dtype)
+        return jnp.exp(sum((jnp.where(lines == line, log, 0) for line, log in logs), none))
 
     def rings(self, coefficients: Array, radius: Array) -> tuple[Array, Array]:
         values, shapes = list(coefficients[..., None]), _shapes(radius**2)
@@ -102,6 +110,38 @@ class Modal(Field):
         return [
             sum(w * s for w, s in zip(weights[part::2], shapes, strict=True)) for part in (0, 1)
         ]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 2))
+def _moments(modes: int, slow: Array, nodes: Nodes) -> Array:
+    """From two stored stacks, which is the fastest way forwards."""
+    mass, shapes, harmonics = _factors(modes, slow, nodes)
+    stacks = jax.lax.optimization_barrier((jnp.stack(shapes, -2), jnp.stack(harmonics, -2)))
+    products = (stacks[0][..., None, :] * stacks[1][..., None, :, :]).sum(-1)
+    products = products.reshape(*mass.shape[:-1], -1, modes, 2).swapaxes(-3, -2)
+    return jnp.concatenate([mass.sum(-1)[..., None], products.reshape(*mass.shape[:-1], -1)], -1)
+
+
+@_moments.defjvp
+def _moments_jvp(modes: int, nodes: Nodes, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    """As separate sums, whose reverse is one pass over the nodes."""
+
+    def sums(slow: Array) -> Array:
+        mass, shapes, harmonics = _factors(modes, slow, nodes)
+        pairs = zip(harmonics[::2], harmonics[1::2], strict=True)
+        terms = [shape * harmonic for pair in pairs for shape in shapes for harmonic in pair]
+        return jnp.stack([term.sum(-1) for term in [mass, *terms]], axis=-1)
+
+    return _moments(modes, *primals, nodes), jax.jvp(sums, primals, tangents)[1]
+
+
+def _factors(modes: int, slow: Array, nodes: Nodes) -> tuple[Array, list[Array], list[Array]]:
+    """At the nodes: the weighted profile, its products with the shapes, and the harmonics."""
+    *amplitudes, centre_x, centre_y = jnp.unstack(slow[..., None, None])
+    x, y = nodes.x - centre_x, nodes.y - centre_y
+    mass = profile(amplitudes, x * x + y * y) * nodes.weight
+    harmonics = [part for pair in _harmonics(x, y, modes) for part in pair]
+    return mass, [mass * shape for shape in _shapes(x * x + y * y)], harmonics
 
 
 def profile(amplitudes: list[Array], radius_squared: Array) -> Array:

@@ -12,7 +12,7 @@ from retrodict.errors import InputError
 from retrodict.gradient.target import Target
 from retrodict.plasma.inputs import read_inputs
 from retrodict.plasma.learn import learn, locate
-from retrodict.plasma.sampler import WindowTarget
+from retrodict.plasma.sampler import WindowTarget, watch_window
 from retrodict.plasma.watch import in_batches
 from retrodict.plasma.window import ORDERS, Motion, Window
 from retrodict.problem.noise import Noise
@@ -28,11 +28,14 @@ class _ProblemTarget(WindowTarget):
     """`rd.sample` answers for the problem's parameters, so they must converge beside the field."""
 
     def field_quantities(self, draws: np.ndarray) -> np.ndarray:
-        return super().monitor(draws).reshape(*draws.shape[:2], -1)
+        """The watched quantities at every time, (chain, draw, quantity)."""
+        times = np.arange(self.window.count)
+        return watch_window(self.window, self.circle, draws, times).reshape(*draws.shape[:2], -1)
 
     def monitor(self, draws: np.ndarray) -> np.ndarray:
         parameters = in_batches(functools.partial(_parameters, self.window), draws)
-        return np.concatenate([self.field_quantities(draws), parameters], axis=2)
+        field = super().monitor(draws).reshape(*draws.shape[:2], -1)
+        return np.concatenate([field, parameters], axis=2)
 
 
 @jax.jit
@@ -87,6 +90,5 @@ def window_problem(
             f"{shot}: has {max(last - first, 0)} times from {start:g} to {stop:g} s, and a window "
             f"takes 1 to {MAX_TIMES}. The shot runs from {time[0]:g} to {time[-1]:g} s."
         )
-    times = slice(first, last)
-    window = cutter.window(times, cutter.probes(times), last - first)
+    window = cutter.stretch(slice(first, last)).window(slice(None), last - first)
     return WindowProblem(learn(window, cutter.floor).window)

@@ -8,7 +8,6 @@ from scipy import fft, special
 from retrodict.plasma.learn import Fit
 from retrodict.plasma.lines import columns, nodes_of
 from retrodict.plasma.probes import ProbeFit
-from retrodict.plasma.summary import VISIBLE
 from retrodict.plasma.window import ORDERS, Window
 
 SHORTCUT_LIMIT = 1.0
@@ -18,13 +17,24 @@ _DEEP = 1.5  # Modes whose levels sum to this are far past linear.
 
 
 @jax.jit
-def shortcut_error(window: Window, z: jax.Array) -> jax.Array:
-    """The χ² between the readings that the sampler uses and those from full quadrature."""
+def _exact(window: Window, z: jax.Array) -> tuple[jax.Array, jax.Array]:
     motion, measured = window.motion(z), window.measured
     coefficients = window.coefficients(motion).astype(np.float32)[..., None]
     exact = measured.read(window.field.integrals(coefficients, nodes_of(window.machine)))
     error = (window.predict(motion) - exact) ** 2 / measured.variance(exact)
-    return jnp.where(jnp.isnan(measured.data), 0, error).sum()
+    return exact, jnp.where(jnp.isnan(measured.data), 0, error).sum()
+
+
+def shortcut_error(window: Window, z: np.ndarray) -> float:
+    """The χ² between the readings that the sampler uses and those from full quadrature."""
+    return float(_exact(window, z)[1])
+
+
+def readings(window: Window, draws: np.ndarray, count: int) -> tuple[np.ndarray, float]:
+    """Some draws' readings by full quadrature, (draw, time, line), and their `shortcut_error`."""
+    window = jax.device_put(window)
+    exact, errors = zip(*[_exact(window, z) for z in draws[:count]], strict=True)
+    return np.array(exact), float(np.mean(errors))
 
 
 def restless(fit: Fit) -> bool:
@@ -55,6 +65,13 @@ def restless(fit: Fit) -> bool:
     )
 
 
+def misses(fit: Fit, floor: np.ndarray) -> bool:
+    """Whether the fit leaves its data unexplained."""
+    measured, predicted = fit.window.measured, np.asarray(fit.expansion.predicted)
+    poor = poor_fit(measured.data, predicted, measured.variance(predicted))
+    return bool(poor.any()) or misshapen(fit, floor)
+
+
 def misshapen(fit: Fit, floor: np.ndarray) -> bool:
     """Whether no profile with moderate modes comes near the data."""
     window, residuals = fit.window, fit.residuals
@@ -75,14 +92,14 @@ def misshapen(fit: Fit, floor: np.ndarray) -> bool:
 
 
 def mistaken(
-    probes: ProbeFit, span: float, amplitude: np.ndarray, frequency: np.ndarray
+    probes: ProbeFit, span: float, visible: float, amplitude: np.ndarray, frequency: np.ndarray
 ) -> np.ndarray:
     """Which times show a mode that the probes assign to a number beyond the prior's.
 
     A few chords can be fitted well, and wrongly, by lower modes. Draws are (draw, time, mode),
     and `span` is the length of the probes' stretch.
     """
-    present, modes = np.median(amplitude, axis=0) > VISIBLE, amplitude.shape[2]
+    present, modes = np.median(amplitude, axis=0) > visible, amplitude.shape[2]
     for mode in np.flatnonzero(present.any(axis=0)):
         seen = probes.sees(
             np.median(np.abs(frequency[:, present[:, mode], mode])), 0.5 / (span or 1)

@@ -1,7 +1,7 @@
 """A window as a target for HMC, with its modes' frequencies and scales held."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import jax
@@ -9,16 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr, ndtri
 
-from retrodict.gradient.target import MovingFrame, Target
+from retrodict.gradient.target import MovingFrame, PartialFrame, Target
 from retrodict.plasma.scan import Scan, scan_mode
 from retrodict.plasma.watch import in_batches, watched
-from retrodict.plasma.window import Linearised, Window, expand, interpolate
+from retrodict.plasma.window import ORDERS, Linearised, Window, conditional, expand, interpolate
 
-# The chances that a proposal draws a mode afresh or nudges it; otherwise it keeps the mode.
-_FRESH, _NUDGE = 0.6, 0.1
-_SWAP = 0.1  # The chance that it exchanges two modes instead.
-_BLIND = 0.1  # The share of fresh draws that come from the prior.
-_REFIT_DRAWS = 24
+# The chances that a proposal draws a mode afresh. A clear mode's is more often refused, and the
+# other modes would share that fate.
+_FRESH_IDLE, _FRESH_CLEAR = 0.95, 0.3
+_NUDGE = 0.05  # The chance that it makes a small step instead.
+_SWAP = 0.04  # The chance that it exchanges two modes instead.
+_BLIND = 0.04  # The share of fresh draws that come from the prior.
+_REFIT_DRAWS = 16
+_BINS = 128
+_INFORMED = 0.42  # The share of the amplitudes that the metric covers, if the rest are negligible.
+_SINGLE = 3e5  # The most information that float32 holds to a small part of the prior's.
+WATCHED_TIMES = 7
 
 
 @jax.tree_util.register_dataclass
@@ -29,7 +35,8 @@ class WindowTarget(Target):
     evidence, which hold both directions of rotation where the chords cannot tell them apart.
     """
 
-    moves: ClassVar[int] = 2
+    moves: ClassVar[int] = 1
+    warm_up: ClassVar[tuple[int, ...]] = (2,)
 
     window: Window
     linear: Linearised
@@ -37,13 +44,23 @@ class WindowTarget(Target):
     """Stacked over modes. Its `log_evidence` is the proposal's density over the prior's."""
     circle: np.ndarray
     """The plasma's centre and radius, in wall radii: where the density must converge."""
+    informed: np.ndarray
+    """The indices of the amplitudes that the metric covers."""
 
     @classmethod
     def around(
         cls, window: Window, linear: Linearised, held: np.ndarray, circle: np.ndarray
     ) -> Self:
-        scans = [_proposal(scan_mode(window, linear, held, n)) for n in range(window.field.modes)]
-        return cls(window, linear, Scan(*map(np.array, zip(*scans, strict=True))), circle)
+        scans = [scan_mode(window, linear, held, n, _BINS) for n in range(window.field.modes)]
+        high = np.r_[held[: len(scans)], [scan.high_scale for scan in scans]]
+        information = np.diag(conditional(window, linear, high)[0]) - 1
+        informed, rest = np.split(np.argsort(-information), [int(_INFORMED * len(information))])
+        if information[rest].sum() > 2 or information[window.field.slow * ORDERS :].max() > _SINGLE:
+            informed = np.arange(len(information))
+        else:
+            linear = linear._replace(modal=np.asarray(linear.modal, np.float32))
+        proposals = Scan(*map(np.array, zip(*map(_proposal, scans), strict=True)))
+        return cls(window, linear, proposals, circle, np.sort(informed))
 
     @property
     def held(self) -> int:
@@ -52,8 +69,9 @@ class WindowTarget(Target):
     def log_density(self, z: jax.Array) -> jax.Array:
         return self.window.log_density(z)
 
-    def frame(self, held: jax.Array) -> MovingFrame:
-        return MovingFrame.of(*self.window.project(self.linear, held))
+    def frame(self, held: jax.Array) -> PartialFrame:
+        inner = MovingFrame.of(*self.window.project(self.linear, held, self.informed))
+        return PartialFrame(self.informed, inner)
 
     def propose(self, key: jax.Array, held: jax.Array) -> tuple[jax.Array, jax.Array]:
         modes = self.window.field.modes
@@ -91,13 +109,21 @@ class WindowTarget(Target):
         return self.around(self.window, linear, typical[: self.held], self.circle)
 
     def monitor(self, draws: np.ndarray) -> np.ndarray:
-        """(chain, draw, time, quantity)."""
-        return watch_window(self.window, self.circle, draws)
+        """(chain, draw, time, quantity), at `watched_times`."""
+        return watch_window(self.window, self.circle, draws, watched_times(self.window))
 
 
-def watch_window(window: Window, circle: np.ndarray, draws: np.ndarray) -> np.ndarray:
+def watched_times(window: Window) -> np.ndarray:
+    """Every quantity is smooth within a window, so a few times show whether all have converged."""
+    return np.linspace(0, window.count - 1, WATCHED_TIMES).round().astype(int)
+
+
+def watch_window(
+    window: Window, circle: np.ndarray, draws: np.ndarray, times: np.ndarray
+) -> np.ndarray:
     """The watched quantities (..., time, quantity) of draws (..., z)."""
-    return in_batches(functools.partial(_watch, window, circle), draws)[..., : window.count, :]
+    brief = replace(window, time=window.time[times], basis=window.basis[:, times])
+    return in_batches(functools.partial(_watch, brief, circle), draws)
 
 
 @jax.jit
@@ -125,8 +151,13 @@ def _propose_mode(scan: Scan, old: jax.Array, uniform: jax.Array) -> tuple[jax.A
         scan.log_evidence[old_cell] - scan.log_evidence[cell] + (fresh @ fresh - old @ old) / 2
     )
     nudged = old + (2 * within - 1) * 0.6 * jnp.array([0.02, 0.3]) ** picks
-    new = jnp.where(choice < _FRESH, fresh, jnp.where(choice < _FRESH + _NUDGE, nudged, old))
-    return new, jnp.where(choice < _FRESH, log_ratio, 0.0)
+    # A clear mode cannot vanish, and has one peak.
+    share = mass.sum(axis=1)
+    one_peak = jnp.abs(share @ jnp.sign(scan.frequencies)) > 0.85
+    clear = one_peak & (scan.log_evidence[:, 0].max() < np.log(2 * _BLIND))
+    afresh = choice < jnp.where(clear, _FRESH_CLEAR, _FRESH_IDLE)
+    new = jnp.where(afresh, fresh, jnp.where(choice > 1 - _NUDGE, nudged, old))
+    return new, jnp.where(afresh, log_ratio, 0.0)
 
 
 def _pick(weights: jax.Array, uniform: jax.Array) -> jax.Array:

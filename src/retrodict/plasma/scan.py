@@ -9,7 +9,8 @@ from scipy.special import logsumexp, ndtr, ndtri
 from retrodict.plasma.window import ORDERS, SCALE_SPREAD, Linearised, Window, conditional
 
 _SCALE_EDGES = ndtr(np.r_[-np.inf, -2:-0.5:0.5, -0.5:3.6:0.25, np.inf])
-_EVEN_BINS, _PROBE_BINS, _FINE_BINS = 64, 12, 14
+_COARSE, _PROBE_BINS, _FINE_BINS = 64, 12, 14
+_NEGLIGIBLE = 0.003  # Information, over the prior's.
 
 
 class Scan(NamedTuple):
@@ -19,6 +20,8 @@ class Scan(NamedTuple):
     scale_edges: np.ndarray
     log_evidence: np.ndarray
     """(frequency, scale): relative to the mode's absence."""
+    frequencies: np.ndarray
+    """The cells' middles, in Hz."""
 
     @property
     def log_prior(self) -> np.ndarray:
@@ -29,6 +32,12 @@ class Scan(NamedTuple):
     def total(self) -> float:
         return float(logsumexp(self.log_evidence + self.log_prior))
 
+    @property
+    def high_scale(self) -> float:
+        """The standard normal coordinate of a scale that the mode seldom passes."""
+        mass = np.exp(logsumexp(self.log_evidence + self.log_prior, axis=0) - self.total)
+        return ndtri(_middles(self.scale_edges))[(np.cumsum(mass)[:-1] < 0.98).sum()]
+
     def best(self) -> np.ndarray:
         """The most probable cell's two standard normal coordinates."""
         joint = self.log_evidence + self.log_prior
@@ -37,74 +46,90 @@ class Scan(NamedTuple):
         return ndtri([frequency[row], scale[joint[row].argmax()]])
 
 
-def scan_mode(window: Window, linear: Linearised, held: np.ndarray, mode: int) -> Scan:
-    """Integrate out every amplitude, with the other modes' frequencies and scales as `held`."""
-    information, pull = _marginalise(window, linear, held, mode)
+def scan_mode(
+    window: Window, linear: Linearised, held: np.ndarray, mode: int, bins: int = 64, terms: int = 10
+) -> Scan:
+    """Integrate out every amplitude, with the other modes' frequencies and scales as `held`.
+
+    The grid has `bins` even cells and some finer ones. Of the mode's complex amplitudes, only the
+    `terms` that the data see best are counted.
+    """
     cdf, hertz = window.frequency_cdf[mode], window.frequency_edges
-    spread = window.spread[window.field.mode(mode)]
-    scales = np.exp(SCALE_SPREAD * ndtri(_middles(_SCALE_EDGES)))
-
-    def evaluate(edges: np.ndarray) -> Scan:
-        frequencies = np.interp(_middles(edges), cdf, hertz)
-        gains, along = _spectrum(window, information, pull, frequencies, spread)
-        growth = 1 + scales[:, None] ** 2 * gains[:, None]
-        evidence = (scales[:, None] * along[:, None]) ** 2 / growth - np.log(growth)
-        return Scan(edges, _SCALE_EDGES, evidence.sum(-1) / 2)
-
     # A strong mode's peak is narrower than an even bin, and may have a twin at the opposite sign.
     peak = np.interp(ndtr(held[mode]), cdf, hertz)
-    width = (hertz[-1] - hertz[0]) / _EVEN_BINS
+    width = (hertz[-1] - hertz[0]) / _COARSE
     fine = peak + 1.5 * width * np.sinh(np.linspace(-2, 2, _FINE_BINS + 1)) / np.sinh(2)
-    even = np.linspace(hertz[0], hertz[-1], _EVEN_BINS + 1)
+    even = np.linspace(hertz[0], hertz[-1], bins + 1)
     by_probes = np.arange(1, _PROBE_BINS) / _PROBE_BINS
-    return evaluate(np.sort(np.r_[np.interp(np.r_[even, fine, -fine], hertz, cdf), by_probes]))
+    edges = np.sort(np.r_[np.interp(np.r_[even, fine, -fine], hertz, cdf), by_probes])
+
+    likelihood = _marginalise(window, linear, held, mode)
+    frequencies = np.interp(_middles(edges), cdf, hertz)
+    gains, along = _spectrum(window, mode, likelihood, frequencies, terms)
+    growth = 1 + _SCALES[:, None] ** 2 * gains[:, None]
+    evidence = (_SCALES[:, None] * along[:, None]) ** 2 / growth - np.log(growth)
+    return Scan(edges, _SCALE_EDGES, evidence.sum(-1) / 2, frequencies)
 
 
-def _marginalise(
-    window: Window, linear: Linearised, held: np.ndarray, mode: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mode's information (time, part, time, part) and pull (time, part), the rest free."""
+class _Marginal(NamedTuple):
+    """A mode's likelihood with the rest free. Its information is `own` less sharedᵀ·shared."""
+
+    own: np.ndarray
+    """(time, part, part)."""
+    shared: np.ndarray
+    """(row, time, part)."""
+    pull: np.ndarray
+    """(time, part)."""
+
+
+def _marginalise(window: Window, linear: Linearised, held: np.ndarray, mode: int) -> _Marginal:
     field, own = window.field, window.field.mode(mode)
     precision, pull, cos, sin, scales = map(np.asarray, conditional(window, linear, held))
-    information, times = (
-        np.moveaxis(np.asarray(linear.information), 2, 0),
-        np.arange(len(window.time)),
-    )
-    rest = np.ones(field.size * ORDERS, bool)
+    rest = np.diag(precision) > 1 + _NEGLIGIBLE
     rest[own.start * ORDERS : own.stop * ORDERS] = False
-    rows = information[:, own]
-    rows = cos.T[:, None] * rows - sin.T[:, None] * rows[..., field.partner]
-    cross = rows[..., None] * (window.basis.T[:, None, None] * scales)
+    columns = np.asarray(linear.modal)[:, own.start - field.slow : own.stop - field.slow]
+    columns = np.ascontiguousarray(columns.transpose(0, 2, 1), float)
+    coefficient, order = np.divmod(np.flatnonzero(rest), ORDERS)
+    weight = scales[coefficient, order, None] * window.basis[order]
+    cross = (weight * cos[coefficient])[..., None] * columns[coefficient]
+    cross -= (weight * sin[coefficient])[..., None] * columns[field.partner[coefficient]]
+    both = np.c_[cross.reshape(len(cross), columns[0].size), pull[rest]]
     factor = linalg.cholesky(precision[rest][:, rest], lower=True, check_finite=False)
-    both = np.vstack([cross.reshape(-1, len(rest))[:, rest], pull[rest]])
-    white = linalg.solve_triangular(factor, both.T, lower=True, check_finite=False)
-    shared = -(white.T @ white)
-    marginal = shared[:-1, :-1].reshape(*rows.shape[:2], *rows.shape[:2])
-    marginal[times, :, times] += information[:, own, own]
-    return marginal, np.asarray(linear.pull)[own].T + shared[-1, :-1].reshape(rows.shape[:2])
+    white = linalg.solve_triangular(factor, both, lower=True, check_finite=False)
+    shared = np.ascontiguousarray(white[:, :-1]).reshape(cross.shape)
+    left = np.asarray(linear.pull)[own].T - np.tensordot(white[:, -1], shared, 1)
+    return _Marginal(columns[own].swapaxes(0, 1), shared, left)
 
 
 def _spectrum(
-    window: Window,
-    information: np.ndarray,
-    pull: np.ndarray,
-    frequencies: np.ndarray,
-    spread: np.ndarray,
+    window: Window, mode: int, likelihood: _Marginal, frequencies: np.ndarray, terms: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Eigenvalues of the envelope's information at each frequency, and the pull along them."""
-    count, (times, parts) = len(frequencies), pull.shape
-    angle = 2 * np.pi * frequencies[:, None, None] * window.time
-    waves = np.concatenate([np.cos(angle) * window.basis, np.sin(angle) * window.basis], axis=1)
-    # Turning is cos·1 + sin·i, which takes (cos or sin, order, part) to (order, part).
-    unit = np.eye(ORDERS * parts)
-    turn = np.vstack([unit, np.kron(np.eye(ORDERS * parts // 2), [[0, -1], [1, 0]])])
-    turn = turn * spread.T.ravel()
-    half = waves.reshape(-1, times) @ information.reshape(times, -1)
-    gram = waves[:, None] @ half.reshape(count, -1, times, parts)
-    gains, axes = np.linalg.eigh(turn.T @ gram.reshape(count, len(turn), len(turn)) @ turn)
-    along = ((waves @ pull).reshape(count, 1, -1) @ turn) @ axes
-    return np.maximum(gains, 0), along[:, 0]
+    """Eigenvalues of the envelope's information at each frequency, and the pull along them.
+
+    Each pair of parts is one complex number c, on which a 2 × 2 block acts as α·c + β·c̄. Turning
+    by θ leaves α, and multiplies β by exp(−2iθ).
+    """
+    own, spread = likelihood.own, window.spread[window.field.mode(mode)][::2]
+    (a, b), (c, d) = ((own[:, row::2, 0::2], own[:, row::2, 1::2]) for row in (0, 1))
+    alpha, beta = (a + d + 1j * (c - b)) / 2, (a - d + 1j * (c + b)) / 2
+    sizes = np.einsum("tss->s", alpha.real)[:, None] * spread**2
+    shape, order = np.divmod(np.argsort(-sizes, axis=None)[:terms], ORDERS)
+    waves = spread[shape, order] * window.basis[order].T  # (time, term)
+    pairs = waves[:, :, None] * waves[:, None]
+    back = np.exp(-2j * np.pi * np.outer(frequencies, window.time))
+
+    alpha = (alpha[:, shape][:, :, shape] * pairs).sum(axis=0)
+    beta = np.tensordot(back**2, beta[:, shape][:, :, shape] * pairs, 1)
+    columns = np.stack([alpha + beta, 1j * (alpha - beta)], axis=2).swapaxes(1, 3)
+    information = np.ascontiguousarray(columns).view(float).reshape(len(back), 2 * len(shape), -1)
+    rows = np.concatenate([likelihood.shared, likelihood.pull[None]]).view(complex)
+    rows = np.tensordot(back, rows[..., shape] * waves, (1, 1)).view(float)
+    gains, axes = np.linalg.eigh(information - rows[:, :-1].mT @ rows[:, :-1])
+    return np.maximum(gains, 0), (rows[:, -1:] @ axes)[:, 0]
 
 
 def _middles(edges: np.ndarray) -> np.ndarray:
     return np.clip((edges[1:] + edges[:-1]) / 2, 1e-12, 1 - 1e-12)
+
+
+_SCALES = np.exp(SCALE_SPREAD * ndtri(_middles(_SCALE_EDGES)))

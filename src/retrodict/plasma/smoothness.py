@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize
 
+from retrodict.plasma.lines import calibration_sds
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.modal import PARTS, REACH
 from retrodict.plasma.window import ORDERS, modal_field
 
 CENTRE_SD = 1 / 8
+_STEADY = 1e-4  # The roughness of a gain.
 # The sizes and lengths of the profile's broadest and finest features, which are always allowed.
 _BROAD, _FINE = (1.5, 0.4), (0.1, 0.06)
 # The log-normal hyperprior about the defaults: its widths, and the limits on what is learnt.
@@ -43,8 +45,12 @@ class Smoothness(NamedTuple):
         )
         shapes = self.shape_roughness ** (np.arange(PARTS) // 2)
         modes = np.kron(prior.mode_amplitude / np.arange(1, field.modes + 1), shapes)
-        sizes = np.r_[np.sqrt(power + 1e-8), centre, centre, modes]
-        roughness = np.repeat(self[2:5], [field.terms, 2, len(modes)])
+        gains = calibration_sds(machine)[list(field.uncalibrated)]
+        sizes = np.concatenate([np.sqrt(power + 1e-8), [centre, centre], gains, modes])
+        roughness = np.repeat(
+            [self.profile_roughness, self.centre_roughness, _STEADY, self.mode_roughness],
+            [field.terms, 2, len(gains), len(modes)],
+        )
         return sizes[:, None] * roughness[:, None] ** np.arange(ORDERS)
 
     def refitted(

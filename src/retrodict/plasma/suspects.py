@@ -6,32 +6,26 @@ import numpy as np
 
 from retrodict.plasma.learn import Fit
 from retrodict.plasma.lines import columns
-from retrodict.plasma.review import misshapen, poor_fit
-from retrodict.plasma.sampler import watch_window
+from retrodict.plasma.review import misses
+from retrodict.plasma.sampler import watch_window, watched_times
 from retrodict.plasma.smoothness import CENTRE_SD, Smoothness
-from retrodict.plasma.summary import VISIBLE
 
+_VISIBLE = 0.02  # A mode's amplitude.
 _MOST_FAULTS, _OUTLYING = 3, 8  # An outlier has this many times the χ² of the worst other line.
 
 
 def suspects(fit: Fit, floor: np.ndarray) -> tuple[int, ...]:
     """Lines whose faults would be a simpler story than this fit's."""
-    if _fails(fit, floor):
+    if misses(fit, floor):
         return _outlying_lines(fit)
-    standing = _standing(fit, 2 * VISIBLE).sum()
+    standing = _standing(fit, 2 * _VISIBLE).sum()
     lines = _outlying_lines(fit) if standing else ()
     return lines if len(lines) <= standing else ()
 
 
 def plain(fit: Fit, floor: np.ndarray) -> bool:
     """Whether the fit describes its data with no standing mode."""
-    return not (_fails(fit, floor) or _standing(fit, VISIBLE).any())
-
-
-def _fails(fit: Fit, floor: np.ndarray) -> bool:
-    measured, predicted = fit.window.measured, np.asarray(fit.expansion.predicted)
-    poor = poor_fit(measured.data, predicted, measured.variance(predicted))
-    return bool(poor.any()) or misshapen(fit, floor)
+    return not (misses(fit, floor) or _standing(fit, _VISIBLE).any())
 
 
 def _outlying_lines(fit: Fit) -> tuple[int, ...]:
@@ -40,7 +34,7 @@ def _outlying_lines(fit: Fit) -> tuple[int, ...]:
     Each line's noise is raised to its own residuals in turn, so that a faulty one loses its pull.
     """
     held, measured = fit.held.copy(), fit.window.measured
-    held[fit.window.field.modes :][_standing(fit, VISIBLE)] = -3
+    held[fit.window.field.modes :][_standing(fit, _VISIBLE)] = -3
     spread = Smoothness().spread(measured.machine, CENTRE_SD)
     position, scatter = np.zeros_like(fit.peak.position), np.zeros(measured.data.shape[1])
     for _, part in columns(measured.machine):
@@ -65,6 +59,7 @@ def _outlying_lines(fit: Fit) -> tuple[int, ...]:
 def _standing(fit: Fit, above: float) -> np.ndarray:
     """Which modes exceed an amplitude and make less than a third of a turn in the window."""
     window = fit.window
-    amplitude = watch_window(window, fit.circle, fit.z)[:, -window.field.modes :].mean(axis=0)
+    watched = watch_window(window, fit.circle, fit.z, watched_times(window))
+    amplitude = watched[:, -window.field.modes :].mean(axis=0)
     turns = np.abs(window.frequencies(fit.held)) * np.ptp(window.time)
     return (amplitude > above) & (turns < 1 / 3)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr
 
-from retrodict.plasma.lines import Measured, nodes_of
+from retrodict.plasma.lines import Measured, calibration_sds, nodes_of
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.modal import PARTS, Modal
 from retrodict.problem.arrays import Array
@@ -27,8 +27,10 @@ SCALE_SPREAD = 1.3
 class Linearised(NamedTuple):
     """A quadratic log-likelihood in each time's coefficients c: pull·c − cᵀ·information·c / 2."""
 
-    information: Array
-    """(coefficient, coefficient, time): the Gauss–Newton matrix JᵀJ."""
+    slow: Array
+    """(slow, slow, time): the corner of the information JᵀJ that no frequency turns."""
+    modal: Array
+    """(coefficient, modes' coefficient, time): its other columns."""
     pull: Array
     """(coefficient, time)."""
 
@@ -135,17 +137,41 @@ class Window:
     def log_density(self, z: Array) -> Array:
         return self.log_likelihood(self.predict(self.motion(z))) - z @ z / 2
 
-    def project(self, linear: Linearised, held: Array) -> tuple[Array, Array]:
-        """The precision and pull of the free coordinates, prior included, given the held ones."""
-        (cos, sin), partner = self.turns(self.frequencies(held)), self.field.partner
-        turned = cos * linear.information - sin * linear.information[:, partner]
-        turned = cos[:, None] * turned - sin[:, None] * turned[partner]
-        scales = self.scales(held).ravel()
-        pairs = (self.basis[:, None] * self.basis).reshape(ORDERS**2, -1)
-        precision = (turned @ pairs.T).reshape(len(cos), len(cos), ORDERS, ORDERS).swapaxes(1, 2)
-        precision = scales[:, None] * precision.reshape(len(scales), -1) * scales
-        pull = (cos * linear.pull - sin * linear.pull[partner]) @ self.basis.T
-        return precision + jnp.eye(len(scales)), scales * pull.ravel()
+    def project(
+        self, linear: Linearised, held: Array, among: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The precision and pull of the free coordinates, prior included, given the held ones.
+
+        With indices `among`, the others are set to zero.
+        """
+        field, (cos, sin) = self.field, self.turns(self.frequencies(held))
+        pull = (cos * linear.pull - sin * linear.pull[field.partner]) @ self.basis.T
+        pairs = (self.basis[:, None] * self.basis).reshape(ORDERS**2, -1).T
+        slow, dtype = field.slow, linear.modal.dtype
+        cos, sin = cos[slow:].astype(dtype), sin[slow:].astype(dtype)
+        cross, modal = (
+            cos * part - sin * _swapped(part, 1) for part in jnp.split(linear.modal, [slow])
+        )
+        modal = cos[:, None] * modal - sin[:, None] * _swapped(modal, 0)
+        entries = jnp.concatenate(
+            [
+                jnp.matmul(part, pairs.astype(part.dtype), precision="highest").ravel()
+                for part in (linear.slow, cross, modal)
+            ]
+        )
+
+        among = np.arange(pull.size) if among is None else among
+        coefficient, order = among // ORDERS, among % ORDERS
+        first, last = (
+            pick(coefficient[:, None], coefficient) for pick in (jnp.minimum, jnp.maximum)
+        )
+        pair = ORDERS * order[:, None] + order
+        place = jnp.where(
+            last < slow, first * slow + last, slow**2 + first * len(cos) + last - slow
+        )
+        scales = self.scales(held).ravel()[among]
+        precision = scales[:, None] * entries[place * ORDERS**2 + pair] * scales
+        return precision + jnp.eye(len(among)), scales * pull.ravel()[among]
 
 
 class Expansion(NamedTuple):
@@ -175,9 +201,10 @@ def expand(window: Window, z: Array) -> Expansion:
     log_likelihood, slope = jax.value_and_grad(window.log_likelihood)(predicted)
     weight = jnp.where(jnp.isnan(measured.data), 0, measured.variance(predicted) ** -0.5)
     white = jacobian * weight[:, None]
-    information = (white @ white.mT).transpose(1, 2, 0)
+    information, slow = (white @ white.mT).transpose(1, 2, 0), window.field.slow
     pull = (jacobian @ slope[..., None])[..., 0].T
-    linear = Linearised(information, pull + (information * (coefficients - window.mean)).sum(1))
+    pull += (information * (coefficients - window.mean)).sum(1)
+    linear = Linearised(information[:slow, :slow], information[:, slow:], pull)
     precision, pull = window.project(linear, z[: window.held])
     gradient = pull - precision @ z[window.held :]
     log_density = log_likelihood - z @ z / 2
@@ -191,6 +218,12 @@ def conditional(window: Window, linear: Linearised, held: Array) -> tuple:
     return *window.project(linear, held), *turns, window.scales(held)
 
 
+def _swapped(values: Array, axis: int) -> Array:
+    """The real and imaginary parts along an axis exchanged; far faster than by an index."""
+    pairs = values.reshape(*values.shape[:axis], -1, 2, *values.shape[axis + 1 :])
+    return jnp.flip(pairs, axis + 1).reshape(values.shape)
+
+
 def interpolate(x: Array, xs: Array, ys: Array) -> Array:
     """`jnp.interp` at one point, without the loop that makes its search slow when compiled."""
     left = (xs[1:-1] <= x).sum()
@@ -199,4 +232,5 @@ def interpolate(x: Array, xs: Array, ys: Array) -> Array:
 
 
 def modal_field(machine: Machine) -> Modal:
-    return Modal(machine.prior.radial_terms, machine.prior.modes)
+    uncalibrated = tuple(np.flatnonzero(calibration_sds(machine)).tolist())
+    return Modal(machine.prior.radial_terms, machine.prior.modes, uncalibrated)

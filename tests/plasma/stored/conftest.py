@@ -16,7 +16,7 @@ from retrodict.runtime.folder import RunFolder
 def idle_piece(cutter, index, draws, rng):
     """A block's one window, for a still plasma that fits its data, with four idle modes."""
     core = cutter.blocks[index]
-    times = cutter.around(core, cutter.capacity)
+    times = cutter.span(core)
     count, kept, values = times.stop - times.start, len(core), cutter.shot.raw[core]
 
     def lasting(values):
@@ -63,7 +63,7 @@ class Constructed:
         rng, core = np.random.default_rng(index), self.cutter.blocks[index]
         piece = idle_piece(self.cutter, index, self.draws, rng)
         if self.story:
-            times = np.r_[self.cutter.around(core, self.cutter.capacity)]
+            times = np.r_[self.cutter.span(core)]
             self.story(piece, times[:, None], np.array(core), rng)
         return piece
 
