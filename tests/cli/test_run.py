@@ -136,6 +136,16 @@ def test_a_limit_gives_status_3_and_the_run_resumes(invoke):
     assert invoke("run", write(study), "--out", "c", "--reuse", "a").stdout == fresh.stdout
 
 
+def test_the_command_line_overrides_the_discrepancy(invoke):
+    study = LINE.replace("noise = { constant = 0.5 }", "") + 'discrepancy = "sum_of_squares"'
+    result = invoke("run", write(study), "--discrepancy", "nearest")
+    assert result.exit_code == 2
+    assert "received 'nearest'" in result.output
+    result = invoke("run", "tmcmc.par", "--discrepancy", "kl")
+    assert result.exit_code == 2
+    assert "takes no --discrepancy" in result.output
+
+
 def test_a_dry_run_makes_one_run_and_no_folder(invoke, tmp_path):
     study = write(PROGRAM + '[run]\nmethod = "tmcmc"', f'echo "$1" >>{tmp_path}/calls; echo -7')
     result = invoke("run", study, "--dry-run", "--workers", 8)

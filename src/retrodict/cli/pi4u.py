@@ -25,6 +25,8 @@ _OUTPUTS = ("curgen_db_[0-9]*.txt", "final.txt", "fitness.txt", "log_evidence.tx
 
 
 def read_plan(path: Path, folder: Path, options: dict[str, Any]) -> Plan:
+    if "discrepancy" in options:
+        raise InputError(f"{path}: runs TMCMC, which takes no --discrepancy. Leave it out.")
     settings = Settings(path)
     prior = read_prior(settings)
     if not (path.parent / "model" / "doall.sh").is_file():
