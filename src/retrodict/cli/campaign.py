@@ -22,7 +22,7 @@ def campaign(
     settings: Settings = None,
     seed: Seed = 0,
     workers: Workers = None,
-    ess: Ess = 500,
+    ess: Ess = None,
     quick: Quick = False,
     summaries_only: Annotated[
         bool, typer.Option("--summaries-only", help="Drop each shot's draws once it is reported.")

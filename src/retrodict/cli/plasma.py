@@ -48,7 +48,7 @@ def reconstruct(
     machine: Machine = None,
     seed: Seed = 0,
     workers: Workers = None,
-    ess: Ess = 500,
+    ess: Ess = None,
     start: Annotated[
         str | None, typer.Option("--from", metavar="TIME", help="The first time: 0.002, or 2ms.")
     ] = None,

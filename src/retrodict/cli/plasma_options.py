@@ -17,7 +17,8 @@ Workers = Annotated[
     ),
 ]
 Ess = Annotated[
-    int, typer.Option(metavar="N", help="The effective sample size to reach at every time.")
+    int | None,
+    typer.Option(metavar="N", help="The effective sample size: 500, or 100 draws with --quick."),
 ]
 Quick = Annotated[
     bool, typer.Option("--quick", help="An approximate first look, without sampling.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from retrodict.plasma.campaigns.crew import open_queue
-from retrodict.plasma.campaigns.recipe import Plan, Recipe
+from retrodict.plasma.campaigns.recipe import Plan, Recipe, draws_for
 from retrodict.plasma.campaigns.records import SHOTS
 from retrodict.plasma.campaigns.tally import Tally, sampling, what_failed
 from retrodict.plasma.inputs import read_inputs
@@ -34,7 +34,7 @@ def reconstruct(
     machine: MachineSource = None,
     out: str | os.PathLike[str],
     seed: int = 0,
-    ess: int = 500,
+    ess: int | None = None,
     workers: Any = None,
     progress: Progress | None = None,
     start: float | None = None,
@@ -51,7 +51,8 @@ def reconstruct(
     shot, machine
         A file, a folder of files or a Dataset, and the machine's file. An IMAS file needs none.
     ess
-        The effective sample size that every time must reach, and the number of draws stored.
+        The effective sample size that every time must reach, and the number of draws stored:
+        by default 500, or 100 for a quick look.
     workers
         A count, by default of this machine's cores; a Dask client or address; an `rd.Slurm`; or
         an executor. Workers on other machines must see `out` at the same path.
@@ -64,7 +65,7 @@ def reconstruct(
     quick
         Draw from Laplace's approximation, without sampling. The result is labelled approximate.
     """
-    recipe = Recipe(seed=seed, ess=ess, quick=quick)
+    recipe = Recipe(seed=seed, ess=draws_for(ess, quick), quick=quick)
     check_workers("reconstruct", workers)
     cutter = read_inputs(shot, machine, start=start, stop=stop, hold_out=hold_out)
     folder = Path(out).resolve()

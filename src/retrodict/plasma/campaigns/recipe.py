@@ -31,6 +31,11 @@ _DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
 _FINISHING = threading.Lock()  # Matplotlib is not safe on several threads.
 
 
+def draws_for(ess: int | None, quick: bool) -> int:
+    """The number of draws that was asked for, or the default."""
+    return (100 if quick else 500) if ess is None else ess
+
+
 @dataclass(frozen=True)
 class Plan:
     """What is left to do on a shot.

@@ -12,7 +12,7 @@ from retrodict.plasma.campaigns import records
 from retrodict.plasma.campaigns.crew import open_queue
 from retrodict.plasma.campaigns.inbox import Arrival, Inbox, size_of
 from retrodict.plasma.campaigns.machine_file import MachineFile
-from retrodict.plasma.campaigns.recipe import Recipe, disk_faults_explained
+from retrodict.plasma.campaigns.recipe import Recipe, disk_faults_explained, draws_for
 from retrodict.plasma.campaigns.schedule import Schedule
 from retrodict.plasma.campaigns.shot_settings import read_settings
 from retrodict.plasma.readers import SUFFIXES
@@ -36,7 +36,7 @@ def campaign(
     machine: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str],
     seed: int = 0,
-    ess: int = 500,
+    ess: int | None = None,
     workers: Any = None,
     quick: bool = False,
     summaries_only: bool = False,
@@ -63,6 +63,7 @@ def campaign(
     progress
         Called with a status every second, sometimes from another thread, and as each shot ends.
     """
+    ess = draws_for(ess, quick)
     recipe = Recipe(seed=seed, ess=ess, quick=quick, reports=reports, summaries_only=summaries_only)
     check_workers("campaign", workers)
     setup = MachineFile(None if machine is None else Path(machine))
