@@ -59,6 +59,7 @@ def visit(tab, tmp_path):
 
 
 def picture(tab, heading):
+    tab.wait_for_selector("body[data-drawn]")
     return tab.get_by_label(heading, exact=True).evaluate("canvas => canvas.toDataURL()")
 
 

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from retrodict import InputError, plasma, report
 from retrodict.cli import app
 from retrodict.plasma import store
-from retrodict.report.drawing import GREY, scaled_unit
+from retrodict.report.drawing import scaled_unit
 from retrodict.report.plasma import history, leave_report, player, signals
 from retrodict.report.plasma import view as views
 from retrodict.report.plasma.view import View
@@ -70,7 +70,7 @@ def test_both_directions_show_and_weak_or_free_form_times_do_not(altered):
     rec.index["mode_frequency"][:] = np.array([-20e3, 20e3, 20e3])[:, None, None]
     rec.index["free_form"][:10] = True
     weak, strong = panels(history.modes(View(rec)))[1:5:3]
-    assert weak.marks[-2].colour == GREY and not len(weak.marks[-1].y)
+    assert len(weak.marks[-2].y) == 1800 and not len(weak.marks[-1].y)
     assert set(strong.marks[-1].y) == {-20, 20}
     assert strong.marks[-1].x.min() == pytest.approx(0.02)
     assert strong.y.low < -20 < 20 < strong.y.high
@@ -124,6 +124,7 @@ def test_a_run_with_almost_nothing_in_it_has_a_report(altered, tmp_path, times):
     built.write(tmp_path / "page.html")
     assert built.summary.startswith("NOT converged")
     assert built.charts["Cross-section"].frames.labels[0] == "0 ms, NOT converged"
+    built.figure("Diagnostics").draw_without_rendering()
 
 
 def test_a_quick_look_says_so_on_every_frame(altered):

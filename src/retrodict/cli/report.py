@@ -1,7 +1,7 @@
 """The command that rewrites a run's report."""
 
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -62,7 +62,7 @@ def _plasma(folder: Path, movie: Path | None, times: slice) -> NoReturn:
     from retrodict.report.plasma import write_report
     from retrodict.report.runs import REPORT
 
-    rec: Any = plasma.load(folder).sel(time=times)
+    rec = plasma.load(folder).sel(time=times)
     page = folder / (REPORT if times == slice(None) else "stretch.html")
     if page.name == REPORT and page.exists() and not rec.has_draws:
         page = folder / "summaries.html"  # The other may hold all that is left of the draws.

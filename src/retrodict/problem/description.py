@@ -9,8 +9,6 @@ from retrodict.display import card
 if TYPE_CHECKING:
     from retrodict.problem.problem import Problem
 
-_DRAWS = 400
-
 
 def describe(problem: "Problem") -> str:
     import pandas as pd
@@ -31,7 +29,7 @@ def describe(problem: "Problem") -> str:
             f"It meets {np.isfinite(problem.observed).sum():,} data{source}, with {measure}."
         )
     rows = {}
-    for name, values in problem.prior.batch(problem.prior.stratified(_DRAWS)).items():
+    for name, values in problem.prior.stratified().items():
         rows[name] = {"shape": " × ".join(map(str, values.shape[1:])) or "scalar"}
         if problem.has_prior:
             spread = np.quantile(values, [0.05, 0.5, 0.95], method="hazen")

@@ -65,10 +65,13 @@ class Priors:
         parts = self._parts if names is None else {name: self._parts[name] for name in names}
         return {name: prior.transform(z[:, part]) for name, (prior, part) in parts.items()}
 
-    def stratified(self, count: int) -> np.ndarray:
-        """Fixed z (count, size), at which a prior of independent elements gives its quantiles."""
+    def stratified(self) -> dict[str, np.ndarray]:
+        """Fixed draws (n, *shape), whose quantiles are exact for priors of independent elements."""
+        # A prior without a density is the user's own code, which is called once a draw.
+        count = 2000 if self.has_density and self.size <= 500 else 100
         strata = scipy_module(np, "special").ndtri((np.arange(count) + 0.5) / count)
-        return np.random.default_rng(0).permuted(np.tile(strata, (self.size, 1)), axis=1).T
+        z = np.random.default_rng(0).permuted(np.tile(strata, (self.size, 1)), axis=1).T
+        return self.batch(z)
 
     def natural(self, z: np.ndarray) -> np.ndarray:
         """Coordinates (n, size) in which a model is likeliest to be a polynomial.

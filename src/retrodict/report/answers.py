@@ -14,10 +14,21 @@ import pandas as pd
 from retrodict.display import statements
 from retrodict.errors import InputError
 from retrodict.report import effort, scatter
-from retrodict.report.chart import Axis, Chart, Image, Mark, Panel, Row, grid, named_rows, segments
+from retrodict.report.chart import (
+    Axis,
+    Chart,
+    Image,
+    Mark,
+    Panel,
+    Row,
+    counting_axis,
+    grid,
+    named_rows,
+    path,
+    segments,
+)
 from retrodict.report.document import Report
 from retrodict.report.drawing import GREY, ORANGE, VERMILION, scaled_unit
-from retrodict.report.inference.progress import counting_axis, path
 from retrodict.report.page import Section
 from retrodict.results import answers
 from retrodict.results.sheets import read_table
@@ -65,7 +76,11 @@ def _rare(fields: Fields) -> Iterator[Section]:
     else:
         bound = [fields["upper_bound"]]
         marks.append(Mark("rule", y=bound, colour=VERMILION, dashed=True, label="upper bound"))
-    panel = Panel(marks, Axis("margin"), Axis("probability of a lower margin", log=True))
+    panel = Panel(
+        marks,
+        Axis("margin").fitted([levels["margin"], 0]),
+        Axis("probability of a lower margin", log=True),
+    )
     yield Section(
         "Levels",
         "Subset Simulation lowers a threshold on the margin, level by level, until it reaches "

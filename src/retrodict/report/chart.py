@@ -154,22 +154,20 @@ class Frames:
 
 @dataclass(frozen=True)
 class Chart:
-    """Rows of panels. A key to the labelled marks lies above the first row that has any."""
+    """Rows of panels. A key explains the labelled marks."""
 
     rows: Sequence[Row]
     width: float = WIDTH
     frames: Frames | None = None
     placed: list[tuple[Panel, Box]] = field(init=False, default_factory=list)
     height: float = field(init=False, default=0)
-    key_top: float = field(init=False, default=0)
 
     def __post_init__(self) -> None:
-        top, unkeyed = 6.0, True
+        top, keyed = 6.0, False
         for row in self.rows:
             panels = [panel for panel in row.panels if panel]
-            if unkeyed and any(mark.label for panel in panels for mark in panel.marks):
-                object.__setattr__(self, "key_top", top - 6)
-                top, unkeyed = top + _TITLE, False
+            if not keyed and any(map(_labelled, panels)):
+                top, keyed = top + _TITLE, True
             top += _TITLE * any(panel.title for panel in panels)
             self.placed.extend(self._place(row, top))
             top += row.height + (_GAP if all(panel.x.bare for panel in panels) else _BOTTOM)
@@ -180,6 +178,14 @@ class Chart:
         """A mark for each label."""
         marks = (m for row in self.rows for p in row.panels if p for m in p.marks if m.label)
         return list({mark.label: mark for mark in marks}.values())
+
+    @property
+    def key_corner(self) -> tuple[float, float]:
+        """The key's left and top: above the first labelled panel, as far as its width allows."""
+        box = next((box for panel, box in self.placed if _labelled(panel)), Box(0, 0, 0, 0))
+        titled = any(panel.title for panel, other in self.placed if other.top == box.top)
+        room = self.width - sum(46 + 8 * len(m.label) for m in self.key) - 240 * bool(self.frames)
+        return max(min(box.left, room), 0), box.top - 6 - _TITLE * (1 + titled)
 
     def _place(self, row: Row, top: float) -> Iterator[tuple[Panel, Box]]:
         """Rows with as many panels share their margins, so that their columns line up."""
@@ -195,10 +201,16 @@ class Chart:
             left += before + width + after
 
 
+def _labelled(panel: Panel) -> bool:
+    return any(mark.label for mark in panel.marks)
+
+
 def _margins(panel: Panel | None) -> tuple[float, float]:
     if panel is None:
         return 0, 0
-    left = 0 if panel.y.bare else _NAMES if panel.y.names else _LEFT
+    left = (
+        0 if panel.y.bare else _LEFT if panel.y.names is None else _NAMES if panel.y.names else 24
+    )
     return left, _RIGHT + _BAR * bool(panel.image and panel.image.label)
 
 
@@ -230,6 +242,16 @@ def segments(
     ends = np.reshape(np.broadcast_arrays(*x, np.nan, *y, np.nan), (2, 3, -1))
     across, up = ends.swapaxes(1, 2).reshape(2, -1)
     return Mark("line", across, up, colour, **style)
+
+
+def path(x: ArrayLike, y: ArrayLike) -> list[Mark]:
+    """Dots joined by a line."""
+    return [Mark("line", x, y), Mark("dots", x, y, size=6)]
+
+
+def counting_axis(label: str, count: int) -> Axis:
+    """An axis of 0, 1, 2 and so on, with no ticks between them."""
+    return Axis(label, names={k: str(k) for k in range(count)} if count < 9 else None)
 
 
 def named_rows(names: Sequence[str], most: int = 40) -> Axis:

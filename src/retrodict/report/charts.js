@@ -51,11 +51,12 @@ function numeral(value, step) {
   return text.replaceAll("-", "−");
 }
 
-// About `count` round values, with their text.
+// About `count` round values, and two at least, with their text.
 function roundValues(low, high, count, least = 0) {
   const rough = Math.max((high - low) / count, 1.3 * least), unit = 10 ** Math.floor(Math.log10(rough));
   const step = unit * ([1, 2, 5].find((k) => k * unit >= rough * 0.75) ?? 10);
   const first = Math.ceil(low / step - 1e-9), length = Math.floor(high / step + 1e-9) - first + 1;
+  if (length < 2 && count < 8) return roundValues(low, high, 1.4 * count, least);
   return Array.from({ length }, (_, k) => [(first + k) * step, numeral((first + k) * step, step)]);
 }
 
@@ -176,7 +177,7 @@ const painters = {
     const feet = runs(xs, paired(lower, upper), box, crowded, (_, high) => [high]);
     runs(xs, paired(upper, lower), box, crowded, (low) => [low]).forEach((run, k) => {
       trace(c, [...run, ...feet[k].reverse()]);
-      run.length > 1 ? c.fill() : c.stroke();
+      run.length > 1 ? c.fill() : Object.assign(c, { lineWidth: xs.length > 1 ? 1.5 : 12 }).stroke();
     });
   },
   dots(c, xs, ys, { box, size }) {
@@ -210,10 +211,10 @@ function paint(c, mark, xs, ys, place) {
   c.restore();
 }
 
-function drawKey(c, { key, keyTop }) {
+function drawKey(c, { key, keyCorner }) {
   c.save();
-  c.translate(0, keyTop);
-  let left = 68;
+  c.translate(...keyCorner);
+  let left = 0;
   for (const mark of key) {
     const solid = { ...mark, alpha: Math.max(mark.alpha, mark.kind === "dots" ? 0.9 : 0.3) };
     const box = { left, top: 9, width: 20, height: 12 };

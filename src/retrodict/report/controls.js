@@ -6,10 +6,24 @@ const views = [...document.querySelectorAll(".chart")].map((element, k) => ({ el
 const movie = views.find((view) => view.chart.frames);
 const [button, slider, label] = document.querySelector(".player")?.children ?? [];
 const timed = (view) => view.chart.panels.filter((panel) => panel.x.time);
-let zoom = null, playing = null;
+let zoom = null, playing = null, pending = null, stale = [];
 
 function draw(view) {
   drawChart(view.element.firstElementChild, view.chart, Number(slider?.value ?? 0), zoom);
+}
+
+// Figures on the screen come first, and the page stays alive between one and the next.
+function redraw(changed) {
+  const distance = ({ element }) => Math.abs(element.getBoundingClientRect().top - innerHeight / 4);
+  clearTimeout(pending);
+  delete document.body.dataset.drawn;
+  stale = [...new Set([...stale, ...changed])].sort((a, b) => distance(a) - distance(b));
+  const next = () => {
+    draw(stale.shift());
+    if (stale.length) pending = setTimeout(next);
+    else document.body.dataset.drawn = "";
+  };
+  next();
 }
 
 function overlay(view, className) {
@@ -48,7 +62,7 @@ function toggle() {
 
 function zoomTo(range) {
   zoom = range;
-  views.filter((view) => timed(view).length).forEach(draw);
+  redraw(views.filter((view) => timed(view).length));
   moveCursors();
 }
 
@@ -57,7 +71,7 @@ function listen(view) {
   const place = (event) => [event.offsetX, event.offsetY].map((at) => (at * chart.width) / element.clientWidth);
   const under = ([x, y]) => timed(view).find(({ box }) => x >= box.left && x <= box.left + box.width && y >= box.top && y <= box.top + box.height);
   let drag = null;
-  element.ondblclick = () => zoom && zoomTo(null);
+  element.ondblclick = () => timed(view).length && zoomTo(null);
   element.onpointerdown = (event) => {
     const panel = under(place(event));
     if (!panel || event.button) return;
@@ -83,10 +97,9 @@ function listen(view) {
 }
 
 views.forEach(listen);
-views.forEach(draw);
+redraw(views);
 if (movie) {
   button.onclick = toggle;
   slider.oninput = () => seek(slider.value);
   seek(slider.value);
 }
-document.body.dataset.drawn = "";

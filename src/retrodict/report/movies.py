@@ -61,7 +61,7 @@ def _mp4(pictures: Iterator[Image.Image], file: Path, fps: float) -> None:
     source = f"-loglevel error -f image2pipe -c:v ppm -framerate {fps} -i -"
     # Players need even sides, and this pixel format.
     target = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2:color=white -pix_fmt yuv420p"
-    command = ["ffmpeg", *source.split(), *target.split(), file.absolute()]
+    command = ["ffmpeg", *source.split(), *target.split(), str(file.absolute())]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as encoder:
         assert encoder.stdin
         for picture in pictures:

@@ -43,7 +43,7 @@ def _chart(chart: Chart, buffer: _Buffer) -> dict[str, Any]:
         "width": chart.width,
         "height": chart.height,
         "key": [_style(mark) for mark in chart.key],
-        "keyTop": chart.key_top,
+        "keyCorner": chart.key_corner,
         "frames": frames,
         "panels": [_panel(panel, box, buffer) for panel, box in chart.placed],
     }

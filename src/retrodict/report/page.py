@@ -1,13 +1,11 @@
 """One self-contained HTML page: a verdict, captioned figures and tables, and the settings."""
 
-import base64
-import io
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 import pandas as pd
@@ -16,11 +14,7 @@ from retrodict.display import cell_text
 from retrodict.report.chart import Chart
 from retrodict.report.packing import pack
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 MOST_ROWS = 2000
-_DPI = 120
 _NUMERAL = re.compile(r"[-+]?[\d.,]+(e[-+]\d+)?%?")
 
 
@@ -33,13 +27,12 @@ class Link:
 
 
 class Section(NamedTuple):
-    """The browser draws a `Chart`, which costs next to nothing here; a Matplotlib figure becomes
-    a picture. A table shows its columns, without its index, for up to `MOST_ROWS` rows. A
-    section without a heading continues the one before."""
+    """A table shows its columns, without its index, for up to `MOST_ROWS` rows. A section without
+    a heading continues the one before."""
 
     heading: str
     caption: str
-    figure: "Chart | Figure | pd.DataFrame | None"
+    figure: Chart | pd.DataFrame | None
 
 
 def render_page(
@@ -76,16 +69,10 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         extensions=["jinja2.ext.do"],
     )
-    environment.filters |= {"png": _png, "cell": cell_text}
+    environment.filters["cell"] = cell_text
     for name, kind in (("chart", Chart), ("table", pd.DataFrame), ("link", Link)):
         environment.tests[name] = lambda value, kind=kind: isinstance(value, kind)
     environment.tests["numerals"] = lambda cells: all(
         _NUMERAL.fullmatch(text) for text in map(cell_text, cells) if text
     )
     return environment.get_template("page.html")
-
-
-def _png(figure: Any) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=_DPI, metadata={"Software": None})
-    return base64.b64encode(image.getvalue()).decode()

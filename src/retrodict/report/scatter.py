@@ -52,7 +52,7 @@ def marginal(axis: Axis, columns: Sequence[tuple[Cloud, np.ndarray]], prior: np.
         shares = np.diff(np.interp(bounds, prior, LEVELS))
         middles = (x[::2] * x[1::2]) ** 0.5 if axis.log else (x[::2] + x[1::2]) / 2
         marks.append(Mark("line", middles, shares, ORANGE, size=2, label="prior"))
-    return Panel(marks, axis, Axis(low=0, high=1.1 * top or 1, bare=True))
+    return Panel(marks, axis, Axis(low=0, high=1.1 * top or 1, names={}))
 
 
 def corner(
@@ -82,7 +82,8 @@ def corner(
             for column, other in enumerate(names[:row])
         ]
         columns = [(cloud, cloud.points[name].to_numpy(float)) for cloud in clouds]
-        panels.append(marginal(across[name], columns, (priors or {}).get(name, np.zeros(0))))
+        own = marginal(across[name], columns, (priors or {}).get(name, np.zeros(0)))
+        panels.append(replace(own, y=replace(own.y, bare=row > 0)))
         rows.append(Row([*panels, *[None] * (len(names) - row - 1)], 0.82 * side))
     return Chart(rows, max(68 + len(names) * (side + 14), 460))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from retrodict.report.chart import Axis, Chart, Mark, Panel, Row, intervals
+from retrodict.report.chart import Axis, Chart, Mark, Panel, Row, counting_axis, intervals
 from retrodict.report.drawing import GREY, INK, SKY, VERMILION, bin_starts
 from retrodict.results import store
 from retrodict.results.result import Result
@@ -48,7 +48,7 @@ def _row(result: Result, name: str, data: np.ndarray, noisy: np.ndarray, misses:
             for shown, colour in ((~far, INK), (far, VERMILION))
         ),
     ]
-    position = Axis("position in the data", names={0: "0"} if len(x) == 1 else None)
+    position = counting_axis("position in the data", len(data))
     label = name if result.tree.attrs["grouped"] else "value"
     panels = Panel(marks, position, Axis(label)), Panel(residuals, position, Axis("residual (sd)"))
-    return Row(panels, 220, (3, 2))
+    return Row(panels, 220 if len(x) > 8 else 130, (3, 2))

@@ -33,7 +33,7 @@ class Posterior:
     @cached_property
     def elements(self) -> dict[str, list[str]]:
         """The labels of each parameter's scalars."""
-        variables = self.result.tree["posterior"].data_vars.variables  # type: ignore[union-attr]
+        variables = self.result.tree["posterior"].data_vars.variables
         return {str(name): labels(str(name), v.shape[2:]) for name, v in variables.items()}
 
     @cached_property
@@ -126,7 +126,7 @@ def arrays(posterior: Posterior) -> Chart:
 
 def failures(posterior: Posterior) -> Chart | None:
     """Failed runs among the draws, in the parameters whose failing values are most bunched."""
-    failed = posterior.result.failures
+    failed = posterior.result.failures.select_dtypes("number")
     names = posterior.draws.columns.intersection(failed.columns, sort=False)
     if names.empty:
         return None

@@ -15,11 +15,8 @@ def quantiles(problem: Problem) -> np.ndarray:
     """(level, scalar), in the order of the posterior's columns."""
     if not problem.has_prior:
         return np.zeros((len(LEVELS), 0))
-    # A prior without a density is the user's own code, which is called once a draw.
-    count = 2000 if problem.prior.has_density and problem.dimension <= 500 else 100
-    z = problem.prior.stratified(count)
     with np.errstate(all="ignore"):
-        draws = np.hstack([v.reshape(count, -1) for v in problem.prior.batch(z).values()])
+        draws = np.hstack([v.reshape(len(v), -1) for v in problem.prior.stratified().values()])
         return np.quantile(draws, LEVELS, axis=0, method="hazen")
 
 

@@ -4,7 +4,17 @@ import numpy as np
 import pandas as pd
 
 from retrodict.report import scatter
-from retrodict.report.chart import Axis, Chart, Mark, Panel, Row, grid, named_rows
+from retrodict.report.chart import (
+    Axis,
+    Chart,
+    Mark,
+    Panel,
+    Row,
+    counting_axis,
+    grid,
+    named_rows,
+    path,
+)
 from retrodict.report.drawing import BLUE, GREY, ORANGE, SERIES, bin_starts
 from retrodict.report.inference.posterior import Posterior
 from retrodict.results.diagnostics import rhat_limit
@@ -79,16 +89,6 @@ def stages(table: pd.DataFrame, step: str) -> Chart | None:
             x = counting_axis(step, len(values))
             panels.append(Panel(path(np.arange(len(values)), values), x, Axis(label, log=log)))
     return grid(panels, 3) if panels else None
-
-
-def path(x: np.ndarray, y: np.ndarray) -> list[Mark]:
-    """Dots joined by a line."""
-    return [Mark("line", x, y), Mark("dots", x, y, size=6)]
-
-
-def counting_axis(label: str, count: int) -> Axis:
-    """An axis of 0, 1, 2 and so on, with no ticks between them."""
-    return Axis(label, names={k: str(k) for k in range(count)} if count < 9 else None)
 
 
 def _worst(result: Result, count: int) -> pd.DataFrame:

@@ -29,7 +29,7 @@ def timeline(view: View) -> Chart | None:
         events.assign(
             kind=[f"{k} n = {n}" if n else k for k, n in events[["kind", "mode"]].to_numpy()],
             style=np.where(events["kind"].isin(["misfit", "unmixed"]), failed, style),
-        ).sort_values(["mode", "kind"]),
+        ).sort_values(["mode", "start"]),
         jumps.assign(kind="fringe jump", start=jumps["time"], stop=jumps["time"], style=mended),
         rec.faults.assign(style=mended),
     )

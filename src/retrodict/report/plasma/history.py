@@ -3,11 +3,12 @@
 import numpy as np
 
 from retrodict.report.chart import Axis, Chart, Image, Mark, Row, intervals
-from retrodict.report.drawing import BLUE, GREY, INK, scaled_unit
+from retrodict.report.drawing import BLUE, INK, scaled_unit
 from retrodict.report.plasma.player import colour_of
 from retrodict.report.plasma.view import MOST_FRAMES, View
 
 _MOST_DOTS = 12_000
+_PALE = "#cccccc"
 
 
 def shows_draws(view: View) -> bool:
@@ -55,9 +56,10 @@ def _frequencies(
         values = values[: _MOST_DOTS // len(view.time)]
         time = view.edges[:-1] + np.diff(view.edges) * np.random.default_rng(0).random(values.shape)
     marks = [_rule(0, dashed=False)]
-    for shown, tint, alpha in ((~present, GREY, 0.15), (present, colour, 0.45)):
+    alpha, size = (0.8, 3.5) if values.size < 1000 else (0.4, 2)
+    for shown, tint in ((~present, _PALE), (present, colour)):
         x, y = (part[:, shown].ravel() for part in (time, values))
-        marks.append(Mark("dots", x, y, tint, alpha, 2))
+        marks.append(Mark("dots", x, y, tint, alpha, size))
     # A present mode's frequency is far narrower than the prior, and sets the scale.
     scale = np.nan_to_num(np.abs(values[:, present] if present.any() else values))
     reach = 1.25 * np.quantile(scale, 0.995) or 1.0

@@ -145,7 +145,7 @@ def _centre(view: View) -> Panel:
     middle, reach = (low + high) / 2, 0.55 * (high - low).max()
     x, y = (Axis(f"{n} (m)", at - reach, at + reach) for n, at in zip("xy", middle, strict=True))
     marks = [
-        Mark("dots", *path, colour=GREY, alpha=0.7, size=2.5),
-        Mark("dots", *cloud, colour=INK, alpha=0.55, size=3.5, moving="xy"),
+        Mark("dots", path[0], path[1], colour=GREY, alpha=0.7, size=2.5),
+        Mark("dots", cloud[0], cloud[1], colour=INK, alpha=0.55, size=3.5, moving="xy"),
     ]
     return Panel(marks, x, y, "Centre", square=True)

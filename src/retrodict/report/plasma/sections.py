@@ -21,7 +21,7 @@ def plasma_report(rec: Reconstruction) -> Report:
     return Report(
         f"{rec.shot} on {rec.machine.name}{' (approximate)' * rec.approximate}",
         rec.summary(),
-        rec.converged,
+        rec.converged and not rec.approximate,
         [section for part in parts for section in part],
         {"Machine": _machine_rows(rec.machine), "Prior": _prior_rows(rec.machine)},
     )
@@ -42,6 +42,7 @@ def _plasma(view: View) -> Iterator[Section]:
         history.modes(view),
     )
     caption = "The inventory is the field's integral over the section. Bands hold 90% of the draws."
+    caption += " A wobble shows in the centre's path, more than in the amplitude of n = 1."
     if rec.has_draws and len(view.frames) < rec.time.size:
         caption += " The profile is shown at the slider's times only."
     yield Section("Profile and centre", caption, history.bulk(view))
@@ -81,7 +82,7 @@ def _findings(view: View) -> Iterator[Section]:
     yield Section("Timeline", "" if chart else "No event, fringe jump or fault was found.", chart)
     tables = {
         "Events": (rec.events, "An ambiguity names what the instruments cannot settle."),
-        "Fringe jumps": (rec.fringe_jumps, "Each was taken out before the fit."),
+        "Fringe jumps": (rec.fringe_jumps, "They were repaired before the fit."),
         "Faults": (rec.faults, ""),
     }
     for heading, (table, caption) in tables.items():
@@ -114,7 +115,7 @@ def _first(names: list[str] | tuple[str, ...]) -> str:
 def _checks(view: View) -> Iterator[Section]:
     if view.rec.has_draws:
         caption = (
-            "Draws from all over the shot. A posterior far out in its prior's tail is being held "
+            "Draws from all over the shot. A posterior far out in its prior's tail may be held "
             "back by it: change [prior]. A mode's scale may lie far from its median."
         )
         if not view.rec.machine.prior.centre_sd:

@@ -47,7 +47,7 @@ def mended(view: View) -> list[str]:
 
 def singles(view: View, names: Sequence[str]) -> Chart:
     """A panel for each of a few channels, in its own unit."""
-    return grid([_single(view, name) for name in names[:MOST_SINGLES]], 2)
+    return grid([_single(view, name) for name in names[:MOST_SINGLES]], 1 + (len(names) > 2))
 
 
 def _single(view: View, name: str) -> Panel:
@@ -56,7 +56,7 @@ def _single(view: View, name: str) -> Panel:
     factor, unit = scaled_unit(trace["raw"].values, _unit(view, instrument))
     raw, observed, fit = (trace[key].values / factor for key in ("raw", "observed", "fit"))
     if name in view.rec.held_out:
-        reach = 1.645 * np.hypot(trace["noise"], trace["fit_sd"]).values / factor
+        reach = 1.645 * np.hypot(trace["noise"].values, trace["fit_sd"].values) / factor
         marks = [
             Mark("band", view.time, [fit - reach, fit + reach], SKY, 0.4, label="90% of readings"),
             _readings(view, raw),
@@ -78,8 +78,9 @@ def _unit(view: View, instrument: Instrument) -> str:
 
 def _readings(view: View, values: np.ndarray) -> Mark:
     # A line would not show a slow channel, which has gaps between all its samples.
-    if len(view.time) <= _MOST_DOTS or np.isnan(np.diff(values)).all(axis=-1).any():
-        return Mark("dots", view.time, values, INK, 0.75, 3, label="readings")
+    slow = np.isnan(np.diff(values)).all(axis=-1) & np.isfinite(values).any(axis=-1)
+    if (short := len(view.time) <= _MOST_DOTS) or slow.any():
+        return Mark("dots", view.time, values, INK, 0.75, 3 if short else 1.5, label="readings")
     return Mark("line", view.time, values, INK, 0.45, 1, label="readings")
 
 
