@@ -25,7 +25,7 @@ def of_window(window: Window, draws: np.ndarray, keep: slice) -> Piece:
     """
     count, field = window.count, window.field
     carrier, amplitudes = (np.array(part, np.float32) for part in _motions(window, draws))
-    amplitudes[:, : field.size, :1] += window.mean[: field.size]
+    amplitudes[..., :1] += window.mean
     piece = {
         "span": np.array([[keep.start, keep.stop - keep.start, count]]),
         "amplitudes": amplitudes,
@@ -62,7 +62,7 @@ def snapshot_variance(snapshot: Snapshot, draws: np.ndarray) -> np.ndarray:
 
 
 def expand(field: Field, piece: Piece) -> np.ndarray:
-    """The coefficients (time, draw, coefficient) of a piece's series, with any gains at the end."""
+    """The coefficients (time, draw, coefficient) of a piece's series."""
     amplitudes = piece["amplitudes"]
     flat = amplitudes.reshape(-1, amplitudes.shape[2])
     values = (piece["basis"][:, : flat.shape[1]] @ flat.T).reshape(-1, *amplitudes.shape[:2])
@@ -88,7 +88,7 @@ def _describe(
 
     The centroid leaves out mode 1 except in the draws where that is `slow`.
     """
-    rows, radius = expand(field, piece)[..., : field.size], machine.wall_radius
+    rows, radius = expand(field, piece), machine.wall_radius
     values = in_batches(functools.partial(_summary, field), rows, batch)
     centre, lean, steepness, amplitude, phase = np.split(values, [2, 4, 5, 5 + field.modes], -1)
     centroid = kept(piece, centre + slow * lean) * radius

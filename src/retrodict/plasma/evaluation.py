@@ -44,7 +44,7 @@ def _evaluate(
     piece = visit.series()
     free_form = piece["amplitudes"].shape[2] == 1  # An instant has no higher orders.
     field = Blobs(machine.prior.modes) if free_form else modal_field(machine)
-    rows = expand(field, piece)[visit.times, visit.draws, : field.size]
+    rows = expand(field, piece)[visit.times, visit.draws]
     return in_batches(functools.partial(fn, field, *points), rows), piece["scale"][visit.times]
 
 

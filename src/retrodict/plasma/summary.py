@@ -5,12 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from retrodict.plasma.settings import PriorSettings
-
 if TYPE_CHECKING:
     from retrodict.plasma.reconstruction import Reconstruction
 
-VISIBLE = PriorSettings().event_threshold
 _MOST_LISTED = 8
 _DOUBTS = {
     "direction": "The direction is not settled.",
@@ -19,7 +16,7 @@ _DOUBTS = {
     "harmonic": "It may be a harmonic of a stronger event, and no mode of its own.",
     "frequency": "Its frequency is not settled.",
     "standing": "It hardly turns: a locked mode, or else wrong gains or offsets.",
-    "drift": "Under half a turn is seen: the frequency is rough, and it may be a drift.",
+    "drift": "Too little of a turn is seen to tell it from a drift.",
     "unmixed chains": "The chains did not mix there.",
 }
 
@@ -180,7 +177,8 @@ def _event(event: Any) -> str:
         turning = f"+{speed}, counter-clockwise" if event.frequency > 0 else f"-{speed}, clockwise"
         if {"direction", "standing"} & set(doubts):
             turning = f"±{speed}"
-        what = f"{name} is present {when}, with amplitude {event.amplitude:.2g}, at {turning}"
+        what = f"{name} is present {when}, with amplitude {event.amplitude:.2g}"
+        what += "" if "drift" in doubts else f", at {turning}"
     chance = "above 0.99" if event.probability > 0.99 else f"{event.probability:.2f}"
     return " ".join([f"{what} (probability {chance}).", *filter(None, map(_DOUBTS.get, doubts))])
 

@@ -124,6 +124,16 @@ def test_slanted_chords_see_a_wobble_from_one_side(constructed):
     assert "position along the chords" in rec.summary()
 
 
+def test_a_short_arc_is_given_no_frequency(constructed):
+    def story(piece, _, core, rng):
+        piece["centroid"] += circling(0.02, 2e3, core)
+
+    rec = constructed(story, times=48).finish()
+    assert only(rec.events).ambiguity == "drift"
+    assert np.isnan(only(rec.events).frequency)
+    assert "nan" not in rec.summary()
+
+
 def test_a_noisy_centroid_is_no_wobble(constructed):
     def story(piece, _, core, rng):
         piece["centroid"] += rng.normal(0, 0.01, 2)

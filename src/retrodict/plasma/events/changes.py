@@ -14,9 +14,13 @@ _LONGEST = 3  # Windows. The model may fail during a collapse, and then its ends
 def changes(line: Timeline, waves: list[Event]) -> Iterator[Event]:
     """The inventory's changes, and those of the modes that are sure to be among `waves`."""
     trusted = line["fits"] & np.isfinite(line["misfit"])
-    if line.sound.any():
-        inventory = line["inventory"].astype(float) / line.fullest
-        yield from _sudden(line, 0, inventory, trusted, _PLASMA)
+    if not line.sound.any():
+        return
+    # A mode's amplitude is relative, and is poorly known while the plasma itself comes or goes.
+    steady = line.sound & ~line["free_form"]
+    for event in _sudden(line, 0, line["inventory"].astype(float) / line.fullest, trusted, _PLASMA):
+        steady[event.times] = False
+        yield event
     largest: dict[int, float] = {}
     for event in waves:
         # A slow mode 1 comes and goes as the windows share a wobble with the centre.
@@ -25,8 +29,7 @@ def changes(line: Timeline, waves: list[Event]) -> Iterator[Event]:
             largest[event.mode] = max(event.amplitude, largest.get(event.mode, 0))
     for mode, size in largest.items():
         amplitude, least = line["mode_amplitude"][..., mode - 1], _MODE * size
-        modal = line.sound & ~line["free_form"]
-        yield from _sudden(line, mode, amplitude, modal, max(least, 2 * line.threshold))
+        yield from _sudden(line, mode, amplitude, steady, max(least, 2 * line.threshold))
 
 
 def _sudden(

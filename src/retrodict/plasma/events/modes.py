@@ -38,10 +38,10 @@ def related(line: Timeline, events: list[Event]) -> list[Event]:
         rival = harmonic = False
         for other in beside(event):
             multiple, rest = divmod(event.mode, other.mode)
-            if other.mode != event.mode and _same_speed(line, event, other, 1):
+            if other.mode != event.mode and same_speed(line, event, other, 1):
                 rival |= max(event.probability, other.probability) < SURE
             if multiple > 1 and not rest and other.amplitude > event.amplitude:
-                harmonic |= _same_speed(line, event, other, multiple)
+                harmonic |= same_speed(line, event, other, multiple)
         if event.probability > _LIKELY or rival:
             kept.append(event.doubted(harmonic=harmonic, mode_number=rival))
     return kept
@@ -86,7 +86,7 @@ def _described(line: Timeline, column: int, times: np.ndarray) -> Event:
     )
 
 
-def _same_speed(line: Timeline, event: Event, other: Event, multiple: int) -> bool:
+def same_speed(line: Timeline, event: Event, other: Event, multiple: int) -> bool:
     """Whether `event` turns `multiple` times as fast as `other`, as far as a window can tell."""
     expected = multiple * abs(other.frequency)
     return bool(abs(abs(event.frequency) - expected) < 0.25 / line.window + 0.05 * expected)

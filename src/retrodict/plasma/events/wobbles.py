@@ -9,25 +9,29 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage, special
 
-from retrodict.plasma.events.modes import neighbours
+from retrodict.plasma.events.modes import neighbours, same_speed
 from retrodict.plasma.events.timeline import SURE, Event, Timeline
 
 _BASELINE = 16  # Windows, over which the centroid's mean is its place of rest.
 _PAUSE = 4  # Windows. Seen from one side, a wobble passes through that place twice a turn.
 _SIGNIFICANT = 4  # Standard deviations that noise does not reach, even in a long shot.
+_LEAST_TURNS = 0.4  # Less of a turn does not give its frequency.
 _CARRIED = (0.5, 1.2)  # Turns in a window at which mode 1 and the centroid both follow a wobble.
 
 
 def wobbles(line: Timeline, modes: list[Event]) -> list[Event]:
     """`modes` with the centroid's movements added, and each wobble listed once."""
 
-    def is_slow(event: Event) -> bool:
-        return event.mode == 1 and abs(event.frequency) * line.window < _CARRIED[1]
+    def same(movement: Event, mode: Event) -> bool:
+        slow = abs(mode.frequency) * line.window < _CARRIED[1]
+        return mode.mode == 1 and (slow or same_speed(line, mode, movement, 1))
 
-    movements, slow = list(_movements(line)), list(filter(is_slow, modes))
-    twins, moving = neighbours(slow), neighbours(movements)
-    alone = [event for event in modes if not (is_slow(event) and any(moving(event)))]
-    return alone + [_merged(line, movement, list(twins(movement))) for movement in movements]
+    movements = list(_movements(line))
+    modes_beside, movements_beside = neighbours(modes), neighbours(movements)
+    return [
+        *(mode for mode in modes if not any(same(m, mode) for m in movements_beside(mode))),
+        *(_merged(line, m, [e for e in modes_beside(m) if same(m, e)]) for m in movements),
+    ]
 
 
 def _merged(line: Timeline, movement: Event, twins: list[Event]) -> Event:
@@ -62,18 +66,22 @@ def _movements_in(line: Timeline, run: np.ndarray) -> Iterator[Event]:
     chances = seen * special.ndtr((offset - line.threshold / steepness) / sd)
 
     moving = np.zeros(len(line.time), bool)
-    moving[run] = chances.max(axis=1) > 0.5
+    # Half the threshold marks its extent, so that the frequency is found from a whole swing.
+    moving[run] = (seen * offset * steepness).max(axis=1) > line.threshold / 2
     for times in line.stretches(moving, _PAUSE):
         rows = slice(*np.searchsorted(run, [times[0], times[-1] + 1]))
-        if len(times) < 3:
+        # A window's ends are its least certain times, and may stray briefly.
+        if chances[rows].max() < 0.5 or rows.stop - rows.start < line.machine.prior.window / 2:
             continue
         visible = seen[rows].any(axis=0)
         frequency, turns = _frequency(line.time[run[rows]], path[rows][:, visible], line.interval)
         size = (seen * offset * steepness)[rows].max()
-        yield Event("wobble", 1, run[rows], chances[rows].max(), size, frequency).doubted(
-            direction=not visible.all(),
+        drift = turns < _LEAST_TURNS
+        event = Event("wobble", 1, run[rows], chances[rows].max(), size)
+        yield event._replace(frequency=np.nan if drift else frequency).doubted(
+            direction=not (drift or visible.all()),
             position_along_the_chords=line.unplaced(run[rows]),
-            drift=turns < 0.5,
+            drift=drift,
         )
 
 
