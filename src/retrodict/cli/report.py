@@ -51,8 +51,11 @@ def _answer(folder: Path) -> NoReturn:
     from retrodict.report.runs import REPORT, folder_report
 
     outcome = stored(folder)
-    folder_report(folder).write(folder / REPORT)
-    typer.echo(f"Wrote {REPORT} in {folder}.", err=True)
+    try:
+        folder_report(folder).write(folder / REPORT)
+        typer.echo(f"Wrote {REPORT} in {folder}.", err=True)
+    except OSError as error:  # A colleague's folder may be read, and not written.
+        typer.echo(f"Warning: {folder / REPORT} was not rewritten: {error.strerror}.", err=True)
     conclude(outcome)
 
 
