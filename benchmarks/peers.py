@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 CORES = len(os.sched_getaffinity(0))
 os.environ["XLA_FLAGS"] = (
-    f"--xla_cpu_prefer_vector_width=512 --xla_force_host_platform_device_count={CORES}"
+    "--xla_cpu_prefer_vector_width=512 --xla_disable_hlo_passes=cpu-parallel-task-assigner "
+    f"--xla_force_host_platform_device_count={CORES}"
 )
 
 import jax  # noqa: E402

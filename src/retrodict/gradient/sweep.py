@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from blackjax.mcmc import hmc
 from blackjax.mcmc.integrators import IntegratorState
 
+from retrodict.gradient.compiling import jit_small
 from retrodict.gradient.target import Frame, Target
 from retrodict.problem.arrays import Array
 
@@ -154,4 +155,4 @@ def _each(target: Target, fn: Callable, *batches: Any) -> Any:
     return jax.vmap(fn)(*batches)
 
 
-advance = jax.jit(sweeps, compiler_options={"xla_cpu_prefer_vector_width": 512})
+advance = jit_small(sweeps)

@@ -13,7 +13,7 @@ from retrodict.gradient.target import Target
 from retrodict.plasma import devices, draws, quick, review
 from retrodict.plasma.cut import Cutter
 from retrodict.plasma.field import Field
-from retrodict.plasma.learn import Fit, learn
+from retrodict.plasma.learn import learn
 from retrodict.plasma.lines import Measured, columns, line_integrals
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.plan import Part, Planner
@@ -26,6 +26,7 @@ from retrodict.plasma.watch import in_batches
 CHAINS = 4
 # Gradients for each effective sample after which a window is given up as not converged.
 _PATIENCE, _FREE_FORM_PATIENCE = 300, 3000
+_MISFIT_PATIENCE = 30  # No amount of sampling converges a window that misses its data.
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,9 @@ class Block:
         if self.quick:
             z, mixing = quick.laplace(part.fit, self.ess, self.rng), _unsampled(len(part.core))
         else:
-            z, mixing = self._window_draws(part.fit, keep, advance)
+            z, mixing = self._window_draws(part, keep, advance)
         piece, measured = draws.of_window(window, z, keep), window.measured.at(keep)
-        readings, shortcut = review.readings(window, z, 16 if self.quick else 64)
+        readings, shortcut = review.readings(window, z, 8 if self.quick else 48)
         readings = readings[:, keep]
         piece |= self._record(part.core, measured, readings, measured.variance(readings.mean(0)))
         piece["left_out"][:, list(part.left_out)] = True
@@ -81,9 +82,11 @@ class Block:
         piece["fits"] &= ~mistaken & (shortcut <= review.SHORTCUT_LIMIT and part.plausible)
         return piece | mixing | {"free_form": np.zeros(len(part.core), bool)}
 
-    def _window_draws(self, fit: Fit, keep: slice, advance: Callable) -> tuple[np.ndarray, Piece]:
-        window = fit.window
-        chains = self._sample(*fit.start(CHAINS, self.rng), _PATIENCE, advance)
+    def _window_draws(self, part: Part, keep: slice, advance: Callable) -> tuple[np.ndarray, Piece]:
+        window = part.fit.window
+        sound = part.plausible and not review.misses(part.fit, self.stretch.floor)
+        patience = _PATIENCE if sound else _MISFIT_PATIENCE
+        chains = self._sample(*part.fit.start(CHAINS, self.rng), patience, advance)
         z = np.concatenate(chains.trace.position)
         # Thinning in order of the strongest mode's direction keeps each direction's share.
         strongest = z[:, window.field.modes : window.held].mean(axis=0).argmax()

@@ -1,22 +1,26 @@
 """Find a window's peak, and learn its smoothness and unstated noise on the way."""
 
+import dataclasses
 import functools
 from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
 from scipy import linalg
+from scipy.special import ndtr
 
 from retrodict.gradient.optimise import Peak, climb
 from retrodict.plasma.lines import columns
 from retrodict.plasma.modal import Modal, profile
 from retrodict.plasma.sampler import WindowTarget
-from retrodict.plasma.scan import scan_mode
+from retrodict.plasma.scan import Detail, Scan, scan_modes
 from retrodict.plasma.smoothness import CENTRE_SD, Smoothness
 from retrodict.plasma.window import ORDERS, Expansion, Linearised, Window, conditional, expand
 
 _OFFSETS = np.r_[0, 0.3 * np.exp(2j * np.pi * np.array([1, 2, 3]) / 3 + 0.3j)]  # Starting centres.
 _ROUNDS = 3
+_DEFAULT, _IDLE = Smoothness(), -1.0
+_DETAIL = Detail(bins=64, terms=8)
 _EDGE = 0.02  # The plasma ends where its profile falls to this share of its peak.
 
 
@@ -27,6 +31,9 @@ class Fit:
     window: Window
     held: np.ndarray
     peak: Peak
+    scans: dict[int, Scan] = dataclasses.field(default_factory=dict)
+    """Of the modes that the data show."""
+    smoothness: Smoothness = _DEFAULT
 
     @classmethod
     def climbed(
@@ -37,11 +44,25 @@ class Fit:
 
         return cls(window, held, climb(quadratic, start, tolerance=tolerance, iterations=20))
 
-    @classmethod
-    def under(cls, window: Window, held: np.ndarray, linear: Linearised) -> "Fit":
-        """Climb from the peak of a linearisation, which may come from another prior."""
-        precision, pull = conditional(window, linear, held)[:2]
-        return cls.climbed(window, held, linalg.cho_solve(linalg.cho_factor(precision), pull))
+    def moved(self, window: Window, held: np.ndarray, linear: Linearised | None = None) -> "Fit":
+        """The fit under another prior, frequencies or scales, climbed from its linearisation."""
+        precision, pull = conditional(window, linear or self.expansion.linear, held)[:2]
+        start = linalg.cho_solve(linalg.cho_factor(precision), pull)
+        return replace(self, window=window, held=held, peak=Fit.climbed(window, held, start).peak)
+
+    def without(self, modes: list[int]) -> "Fit":
+        """The fit with these modes idle."""
+        held = self.held.copy()
+        held[self.window.field.modes :][modes] = _IDLE
+        return self.moved(self.window, held)
+
+    @property
+    def turns(self) -> np.ndarray:
+        """How many turns each mode makes in the window."""
+        window = self.window
+        quantiles = zip(ndtr(self.held), window.frequency_cdf, strict=False)
+        hertz = [np.interp(share, cdf, window.frequency_edges) for share, cdf in quantiles]
+        return np.abs(hertz) * np.ptp(window.time)
 
     @property
     def z(self) -> np.ndarray:
@@ -83,14 +104,14 @@ def locate(window: Window) -> Fit:
         if all(known.peak.distance(fit.peak.position) > 6 for known in starts):
             starts.append(fit)
     best = max(fit.peak.log_mass for fit in starts)
-    fits = [with_modes(fit, window) for fit in starts if fit.peak.log_mass > best - 20]
+    fits = [find_modes(fit, window, _DETAIL) for fit in starts if fit.peak.log_mass > best - 20]
     return max(fits, key=lambda fit: fit.peak.log_mass)
 
 
 def without_modes(window: Window, offset: complex = 0, tolerance: float = 1.0) -> Fit:
     """A rough peak with idle modes, climbed from a centre at `offset` from the prior's."""
     field = window.field
-    held = np.r_[np.zeros(field.modes), np.full(field.modes, -1.0)]
+    held = np.r_[np.zeros(field.modes), np.full(field.modes, _IDLE)]
     free = np.zeros((field.size, ORDERS))
     free[field.shift, 0] = [offset.real, offset.imag] / window.spread[field.shift, 0]
     return Fit.climbed(_loosened(window), held, free.ravel(), tolerance)
@@ -115,21 +136,30 @@ def learn(window: Window, floor: np.ndarray) -> Fit:
 
     `floor` is the least noise of each line.
     """
-    machine, smoothness = window.machine, Smoothness()
-    fit = locate(replace(window, spread=smoothness.spread(machine, CENTRE_SD)))
+    fit = locate(replace(window, spread=_DEFAULT.spread(window.machine, CENTRE_SD)))
+    fit = _refined(fit, floor)
+    # Standing modes and a profile's finer features explain the same data, and whichever is fitted
+    # first keeps the other out.
+    if standing := [mode for mode in fit.scans if fit.turns[mode] < 1 / 2]:
+        rival = _refined(fit.without(standing), floor)
+        return max(fit, rival, key=lambda fit: fit.peak.log_mass)
+    return fit
+
+
+def _refined(fit: Fit, floor: np.ndarray) -> Fit:
     for round in range(_ROUNDS):
         fit = with_noise(fit, floor)
         if round:
-            fit = with_modes(fit, fit.window)
-        fit, smoothness = with_smoothness(fit, smoothness)
+            fit = find_modes(fit, fit.window, _DETAIL)
+        fit = with_smoothness(fit)
     return with_noise(fit, floor)
 
 
-def with_smoothness(fit: Fit, smoothness: Smoothness) -> tuple[Fit, Smoothness]:
+def with_smoothness(fit: Fit) -> Fit:
     machine, centre_sd = fit.window.machine, _centre_sd(fit)
-    smoothness = smoothness.refitted(machine, centre_sd, *_likelihood(fit))
+    smoothness = fit.smoothness.refitted(machine, centre_sd, *_likelihood(fit))
     window = replace(fit.window, spread=smoothness.spread(machine, centre_sd))
-    return Fit.under(window, fit.held, fit.expansion.linear), smoothness
+    return replace(fit.moved(window, fit.held), smoothness=smoothness)
 
 
 def _likelihood(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
@@ -146,17 +176,22 @@ def _centre_sd(fit: Fit) -> float:
     return float(np.clip(max((1 - radius) / 3.2, shift / 2), 0.4 * CENTRE_SD, CENTRE_SD))
 
 
-def with_modes(fit: Fit, window: Window, **detail: int) -> Fit:
+def find_modes(fit: Fit, window: Window, detail: Detail) -> Fit:
     """Set each mode to its most probable frequency and scale, the best supported first."""
-    linear, held, modes = expand(window, fit.z).linear, fit.held.copy(), window.field.modes
-    waiting = list(range(modes))
-    while waiting:
-        scans = {mode: scan_mode(window, linear, held, mode, **detail) for mode in waiting}
-        first = max(scans, key=lambda mode: scans[mode].total)
-        for mode in [first] if scans[first].total > 3 else list(waiting):
+    linear = (fit.expansion if window is fit.window else expand(window, fit.z)).linear
+    held, modes = fit.held.copy(), window.field.modes
+    waiting, found, pending = list(range(modes)), {}, []
+    while waiting or pending:
+        # The last mode found is scanned again, as the grid is fine only about a known frequency.
+        scans = scan_modes(window, linear, held, waiting + pending, detail)
+        for mode in pending:
+            held[mode::modes], found[mode] = scans[mode].best(), scans[mode]
+        totals = {mode: scans[mode].total for mode in waiting}
+        pending = [max(totals, key=totals.__getitem__)] if max([0, *totals.values()]) > 3 else []
+        for mode in pending or list(waiting):
             held[mode::modes] = scans[mode].best()
             waiting.remove(mode)
-    return Fit.under(window, held, linear)
+    return replace(fit.moved(window, held, linear), scans=found)
 
 
 def with_noise(fit: Fit, floor: np.ndarray) -> Fit:
@@ -180,4 +215,4 @@ def with_noise(fit: Fit, floor: np.ndarray) -> Fit:
         persistence = (np.nansum(white, axis=0) ** 2).sum() / np.isfinite(white).sum()
         noise[0, :, part] = np.sqrt(variance * max(1, persistence) - floor[part] ** 2)
     window = replace(fit.window, measured=replace(measured, noise=noise))
-    return Fit.climbed(window, fit.held, fit.peak.position)
+    return replace(fit, window=window, peak=Fit.climbed(window, fit.held, fit.peak.position).peak)

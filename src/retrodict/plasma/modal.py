@@ -114,10 +114,9 @@ class Modal(Field):
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 2))
 def _moments(modes: int, slow: Array, nodes: Nodes) -> Array:
-    """From two stored stacks, which is the fastest way forwards."""
+    """As a matrix product, which is the fastest way forwards."""
     mass, shapes, harmonics = _factors(modes, slow, nodes)
-    stacks = jax.lax.optimization_barrier((jnp.stack(shapes, -2), jnp.stack(harmonics, -2)))
-    products = (stacks[0][..., None, :] * stacks[1][..., None, :, :]).sum(-1)
+    products = jnp.matmul(jnp.stack(shapes, -2), jnp.stack(harmonics, -2).mT, precision="highest")
     products = products.reshape(*mass.shape[:-1], -1, modes, 2).swapaxes(-3, -2)
     return jnp.concatenate([mass.sum(-1)[..., None], products.reshape(*mass.shape[:-1], -1)], -1)
 

@@ -8,7 +8,6 @@ distribution for each signed frequency fₙ; the chords alone set the amplitudes
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 _UNRELATED = 0.01  # The chance that the probes' strongest line is not the density's mode.
 _ROUGHNESS = np.array([0.06, 0.3])  # Ratios of an envelope's successive Legendre amplitudes.
@@ -62,13 +61,12 @@ def fit_probes(
         gains, axes = np.linalg.eigh(visible.conj().swapaxes(2, 3) @ visible)
         # The variance of a harmonic, were the live probes evenly spaced.
         floor = 4 * np.nansum(noise**2) * len(time) / np.isfinite(values).sum() ** 2
-        for mode, series in enumerate((detrend @ harmonics[seen]).T):
-            if series.any():
-                along = (series.conj() @ visible)[:, :, None] @ axes
-                probability[mode], best, weights = _weigh(
-                    series, along[:, :, 0].conj(), gains, floor
-                )
-                lines[:, mode] = design[best] @ axes[best] @ weights
+        series = (detrend @ harmonics[seen]).T
+        live = np.flatnonzero(series.any(axis=1))
+        along = ((series[live].conj() @ visible) @ axes).conj()
+        for mode, *weighed in zip(live, *_weigh(series[live], along, gains, floor), strict=True):
+            probability[mode], best, weights = weighed
+            lines[:, mode] = design[best] @ axes[best] @ weights
     waves = (lines @ pattern.T).real
     predicted = waves + _trends(values - waves, trend)
     scatter = np.ma.masked_invalid(values - predicted).std()
@@ -79,22 +77,28 @@ def fit_probes(
 
 def _weigh(
     series: np.ndarray, along: np.ndarray, gains: np.ndarray, floor: float
-) -> tuple[np.ndarray, tuple, np.ndarray]:
-    """The frequencies' probabilities, the best (roughness, frequency), and its envelope.
+) -> tuple[np.ndarray, list[tuple], list[np.ndarray]]:
+    """For each series: the frequencies' probabilities, the best (roughness, frequency), and its
+    envelope.
 
-    `along` and `gains` are the series' components and the eigenvalues of each envelope's design.
+    `along`, (roughness, frequency, series, order), and `gains` are the series' components and the
+    eigenvalues of each envelope's design.
     """
-    count = len(series) - 2
-    growth = 1 + _POWERS[:, None, None, None] * np.maximum(gains, 0)
-    shrunk = _POWERS[:, None, None, None] / growth
-    energy = np.vdot(series, series).real
-    left = np.maximum(energy - (shrunk * np.abs(along) ** 2).sum(-1), 1e-10 * energy)
-    evidence = -np.log(growth).sum(-1) - count * np.log(np.maximum(left, count * floor))
+    count = series.shape[1] - 2
+    growth = 1 + np.maximum(gains, 0)[..., None] * _POWERS
+    shrunk = _POWERS / growth
+    energy = (np.abs(series) ** 2).sum(axis=1, keepdims=True)
+    left = np.maximum(energy - (along.real**2 + along.imag**2) @ shrunk, 1e-10 * energy)
+    evidence = -np.log(growth.prod(axis=2))[:, :, None] - count * np.log(
+        np.maximum(left, count * floor)
+    )
     evidence -= np.minimum(left / floor, count) if floor else 0
-    marginal = logsumexp(evidence, axis=(0, 1))
-    probability = (1 - _UNRELATED) * np.exp(marginal - logsumexp(marginal))
-    best = np.unravel_index(evidence.argmax(), evidence.shape)
-    return probability + _UNRELATED / len(marginal), best[1:], shrunk[best] * along[best[1:]]
+    evidence = np.ascontiguousarray(evidence.transpose(2, 3, 0, 1))  # (series, power, ...)
+    marginal = np.exp(evidence - evidence.max(axis=(1, 2, 3), keepdims=True)).sum(axis=(1, 2))
+    probability = (1 - _UNRELATED) * marginal / marginal.sum(axis=1, keepdims=True)
+    best = [np.unravel_index(one.argmax(), one.shape) for one in evidence]
+    weights = [shrunk[r, f, :, power] * along[r, f, i] for i, (power, r, f) in enumerate(best)]
+    return probability + _UNRELATED / marginal.shape[1], [cell[1:] for cell in best], weights
 
 
 def _trends(values: np.ndarray, trend: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import fft, special
 
+from retrodict.gradient.compiling import jit_small
 from retrodict.plasma.learn import Fit
 from retrodict.plasma.lines import columns, nodes_of
 from retrodict.plasma.probes import ProbeFit
@@ -16,7 +17,7 @@ _GROSS = 0.03  # A lasting residual of this share of the largest signal is no sm
 _DEEP = 1.5  # Modes whose levels sum to this are far past linear.
 
 
-@jax.jit
+@jit_small
 def _exact(window: Window, z: jax.Array) -> tuple[jax.Array, jax.Array]:
     motion, measured = window.motion(z), window.measured
     coefficients = window.coefficients(motion).astype(np.float32)[..., None]

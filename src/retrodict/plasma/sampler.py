@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr, ndtri
 
+from retrodict.gradient.compiling import jit_small
 from retrodict.gradient.target import MovingFrame, PartialFrame, Target
-from retrodict.plasma.scan import Scan, scan_mode
+from retrodict.plasma.scan import Detail, Scan, scan_modes
 from retrodict.plasma.watch import in_batches, watched
 from retrodict.plasma.window import ORDERS, Linearised, Window, conditional, expand, interpolate
 
@@ -21,7 +22,7 @@ _NUDGE = 0.05  # The chance that it makes a small step instead.
 _SWAP = 0.04  # The chance that it exchanges two modes instead.
 _BLIND = 0.04  # The share of fresh draws that come from the prior.
 _REFIT_DRAWS = 16
-_BINS = 128
+_DETAIL = Detail(bins=128, terms=10)
 _INFORMED = 0.42  # The share of the amplitudes that the metric covers, if the rest are negligible.
 _SINGLE = 3e5  # The most information that float32 holds to a small part of the prior's.
 WATCHED_TIMES = 7
@@ -51,7 +52,7 @@ class WindowTarget(Target):
     def around(
         cls, window: Window, linear: Linearised, held: np.ndarray, circle: np.ndarray
     ) -> Self:
-        scans = [scan_mode(window, linear, held, n, _BINS) for n in range(window.field.modes)]
+        scans = scan_modes(window, linear, held, range(window.field.modes), _DETAIL).values()
         high = np.r_[held[: len(scans)], [scan.high_scale for scan in scans]]
         information = np.diag(conditional(window, linear, high)[0]) - 1
         informed, rest = np.split(np.argsort(-information), [int(_INFORMED * len(information))])
@@ -126,7 +127,7 @@ def watch_window(
     return in_batches(functools.partial(_watch, brief, circle), draws)
 
 
-@jax.jit
+@jit_small
 def _watch(window: Window, circle: np.ndarray, draws: jax.Array) -> jax.Array:
     coefficients = jax.vmap(lambda z: window.coefficients(window.motion(z)), out_axes=1)(draws)
     return watched(window.field, coefficients.astype(np.float32), circle)

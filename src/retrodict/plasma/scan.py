@@ -1,16 +1,24 @@
 """The linearised evidence for one mode over a grid of frequencies and scales."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.special import logsumexp, ndtr, ndtri
+from scipy.special import ndtr, ndtri
 
 from retrodict.plasma.window import ORDERS, SCALE_SPREAD, Linearised, Window, conditional
 
 _SCALE_EDGES = ndtr(np.r_[-np.inf, -2:-0.5:0.5, -0.5:3.6:0.25, np.inf])
 _COARSE, _PROBE_BINS, _FINE_BINS = 64, 12, 14
 _NEGLIGIBLE = 0.003  # Information, over the prior's.
+
+
+class Detail(NamedTuple):
+    bins: int
+    """Even cells of frequency. There are finer ones about the present frequency."""
+    terms: int
+    """The mode's complex amplitudes that are counted: those that the data see best."""
 
 
 class Scan(NamedTuple):
@@ -30,42 +38,53 @@ class Scan(NamedTuple):
 
     @property
     def total(self) -> float:
-        return float(logsumexp(self.log_evidence + self.log_prior))
+        joint = self.log_evidence + self.log_prior
+        return float(joint.max() + np.log(np.exp(joint - joint.max()).sum()))
+
+    @property
+    def mass(self) -> np.ndarray:
+        """(frequency, scale): the cells' probabilities."""
+        return np.exp(self.log_evidence + self.log_prior - self.total)
 
     @property
     def high_scale(self) -> float:
         """The standard normal coordinate of a scale that the mode seldom passes."""
-        mass = np.exp(logsumexp(self.log_evidence + self.log_prior, axis=0) - self.total)
-        return ndtri(_middles(self.scale_edges))[(np.cumsum(mass)[:-1] < 0.98).sum()]
+        below = np.cumsum(self.mass.sum(axis=0))[:-1]
+        return ndtri(_middles(self.scale_edges))[(below < 0.98).sum()]
 
-    def best(self) -> np.ndarray:
-        """The most probable cell's two standard normal coordinates."""
-        joint = self.log_evidence + self.log_prior
-        row = logsumexp(joint, axis=1).argmax()
+    def best(self, allowed: np.ndarray | bool = True) -> np.ndarray:
+        """The two standard normal coordinates of the best cell at an `allowed` frequency."""
+        mass = self.mass
+        row = (mass.sum(axis=1) * allowed).argmax()
         frequency, scale = _middles(self.frequency_edges), _middles(self.scale_edges)
-        return ndtri([frequency[row], scale[joint[row].argmax()]])
+        return ndtri([frequency[row], scale[mass[row].argmax()]])
 
 
-def scan_mode(
-    window: Window, linear: Linearised, held: np.ndarray, mode: int, bins: int = 64, terms: int = 10
+def scan_modes(
+    window: Window, linear: Linearised, held: np.ndarray, modes: Iterable[int], detail: Detail
+) -> dict[int, Scan]:
+    """Scan each mode with every amplitude integrated out, and the other modes as `held`."""
+    projection = [np.asarray(part) for part in conditional(window, linear, held)]
+    return {
+        mode: _scan(window, _marginalise(window, linear, projection, mode), held, mode, detail)
+        for mode in modes
+    }
+
+
+def _scan(
+    window: Window, likelihood: "_Marginal", held: np.ndarray, mode: int, detail: Detail
 ) -> Scan:
-    """Integrate out every amplitude, with the other modes' frequencies and scales as `held`.
-
-    The grid has `bins` even cells and some finer ones. Of the mode's complex amplitudes, only the
-    `terms` that the data see best are counted.
-    """
     cdf, hertz = window.frequency_cdf[mode], window.frequency_edges
     # A strong mode's peak is narrower than an even bin, and may have a twin at the opposite sign.
     peak = np.interp(ndtr(held[mode]), cdf, hertz)
     width = (hertz[-1] - hertz[0]) / _COARSE
     fine = peak + 1.5 * width * np.sinh(np.linspace(-2, 2, _FINE_BINS + 1)) / np.sinh(2)
-    even = np.linspace(hertz[0], hertz[-1], bins + 1)
+    even = np.linspace(hertz[0], hertz[-1], detail.bins + 1)
     by_probes = np.arange(1, _PROBE_BINS) / _PROBE_BINS
     edges = np.sort(np.r_[np.interp(np.r_[even, fine, -fine], hertz, cdf), by_probes])
 
-    likelihood = _marginalise(window, linear, held, mode)
     frequencies = np.interp(_middles(edges), cdf, hertz)
-    gains, along = _spectrum(window, mode, likelihood, frequencies, terms)
+    gains, along = _spectrum(window, mode, likelihood, frequencies, detail.terms)
     growth = 1 + _SCALES[:, None] ** 2 * gains[:, None]
     evidence = (_SCALES[:, None] * along[:, None]) ** 2 / growth - np.log(growth)
     return Scan(edges, _SCALE_EDGES, evidence.sum(-1) / 2, frequencies)
@@ -82,9 +101,9 @@ class _Marginal(NamedTuple):
     """(time, part)."""
 
 
-def _marginalise(window: Window, linear: Linearised, held: np.ndarray, mode: int) -> _Marginal:
+def _marginalise(window: Window, linear: Linearised, projection: list, mode: int) -> _Marginal:
     field, own = window.field, window.field.mode(mode)
-    precision, pull, cos, sin, scales = map(np.asarray, conditional(window, linear, held))
+    precision, pull, cos, sin, scales = projection
     rest = np.diag(precision) > 1 + _NEGLIGIBLE
     rest[own.start * ORDERS : own.stop * ORDERS] = False
     columns = np.asarray(linear.modal)[:, own.start - field.slow : own.stop - field.slow]

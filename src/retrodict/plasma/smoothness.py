@@ -30,28 +30,28 @@ class Smoothness(NamedTuple):
     shape_roughness: float = 0.5
 
     def spread(self, machine: Machine, centre_sd: float) -> np.ndarray:
-        """The amplitudes' prior standard deviations, (coefficient, order).
+        """The amplitudes' prior standard deviations, (..., coefficient, order).
 
         The machine's own settings override the radial length and `centre_sd`.
         """
         field, prior, radius = modal_field(machine), machine.prior, machine.wall_radius
-        length = prior.radial_length / radius if prior.radial_length else self.radial_length
-        centre = prior.centre_sd / radius if prior.centre_sd else centre_sd
+        sd, length, *roughness, shape = np.array(self)[..., None]
+        length = prior.radial_length / radius if prior.radial_length else length
         # The spectrum of a squared-exponential kernel at each of three scales.
         wavenumber = np.arange(field.terms) * np.pi / REACH
         power = sum(
             sd**2 * np.sqrt(2 * np.pi) * scale / REACH * np.exp(-((wavenumber * scale) ** 2) / 2)
-            for sd, scale in (_BROAD, (self.radial_sd, length), _FINE)
+            for sd, scale in (_BROAD, (sd, length), _FINE)
         )
-        shapes = self.shape_roughness ** (np.arange(PARTS) // 2)
-        modes = np.kron(prior.mode_amplitude / np.arange(1, field.modes + 1), shapes)
-        gains = calibration_sds(machine)[list(field.uncalibrated)]
-        sizes = np.concatenate([np.sqrt(power + 1e-8), [centre, centre], gains, modes])
-        roughness = np.repeat(
-            [self.profile_roughness, self.centre_roughness, _STEADY, self.mode_roughness],
-            [field.terms, 2, len(gains), len(modes)],
+        mode, part = np.divmod(np.arange(PARTS * field.modes), PARTS)
+        groups = (
+            (np.sqrt(power + 1e-8), roughness[0]),
+            (np.full(2, prior.centre_sd / radius if prior.centre_sd else centre_sd), roughness[1]),
+            (calibration_sds(machine)[list(field.uncalibrated)], np.full_like(sd, _STEADY)),
+            (prior.mode_amplitude / (mode + 1) * shape ** (part // 2), roughness[2]),
         )
-        return sizes[:, None] * roughness[:, None] ** np.arange(ORDERS)
+        rows = [size[..., None] * rough[..., None] ** np.arange(ORDERS) for size, rough in groups]
+        return np.concatenate(rows, axis=-2)
 
     def refitted(
         self, machine: Machine, centre_sd: float, information: np.ndarray, pull: np.ndarray
@@ -59,20 +59,18 @@ class Smoothness(NamedTuple):
         """The most probable settings, given a quadratic log-likelihood in the amplitudes."""
         identity = np.eye(len(pull))
 
-        def log_spread(settings: np.ndarray) -> np.ndarray:
-            return np.log(Smoothness(*np.exp(settings)).spread(machine, centre_sd)).ravel()
-
         def cost(settings: np.ndarray) -> tuple[float, np.ndarray]:
-            spread = np.exp(logs := log_spread(settings))
+            nearby = np.exp(settings[:, None] + 1e-5 * np.eye(len(self), len(self) + 1, 1))
+            spreads = Smoothness(*nearby).spread(machine, centre_sd).reshape(-1, len(pull))
+            spread, slopes = spreads[0], np.log(spreads[1:] / spreads[0]) / 1e-5
             factor = linalg.cholesky(spread[:, None] * information * spread + identity)
             root = linalg.lapack.dtrtri(factor)[0]
             white = root.T @ (spread * pull)
             # The log evidence grows with a log spread by E[z²] − 1.
             excess = (root @ white) ** 2 + (root**2).sum(axis=1) - 1
-            slopes = [(log_spread(settings + h) - logs) / 1e-5 for h in 1e-5 * np.eye(len(self))]
             offset = (settings - np.log(Smoothness())) / _WIDTHS
             value = np.log(np.diag(factor)).sum() - white @ white / 2 + offset @ offset / 2
-            return value, offset / _WIDTHS - np.array(slopes) @ excess
+            return value, offset / _WIDTHS - slopes @ excess
 
         options = {"maxfun": 20, "gtol": 0.3, "ftol": 0}
         best = optimize.minimize(cost, np.log(self), jac=True, bounds=_LIMITS, options=options)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from retrodict.gradient.compiling import jit_small
 from retrodict.gradient.dense import DenseTarget
 from retrodict.plasma.blobs import Blobs
 from retrodict.plasma.field import softplus
@@ -66,7 +67,7 @@ class Snapshot(DenseTarget):
         return in_batches(functools.partial(_watch, self), draws)[:, :, None]
 
 
-@jax.jit
+@jit_small
 def _watch(snapshot: Snapshot, draws: jax.Array) -> jax.Array:
     return watched(snapshot.field, snapshot.heights(draws).T, np.array([0.0, 0.0, 1.0]))
 

@@ -59,7 +59,8 @@ def _outlying_lines(fit: Fit) -> tuple[int, ...]:
 def _standing(fit: Fit, above: float) -> np.ndarray:
     """Which modes exceed an amplitude and make less than a third of a turn in the window."""
     window = fit.window
+    slow = fit.turns < 1 / 3
+    if not slow.any():
+        return slow
     watched = watch_window(window, fit.circle, fit.z, watched_times(window))
-    amplitude = watched[:, -window.field.modes :].mean(axis=0)
-    turns = np.abs(window.frequencies(fit.held)) * np.ptp(window.time)
-    return (amplitude > above) & (turns < 1 / 3)
+    return slow & (watched[:, -len(slow) :].mean(axis=0) > above)

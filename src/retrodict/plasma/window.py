@@ -6,6 +6,7 @@ z = (a frequency for each mode, a scale for each mode, the amplitudes), all stan
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtr
 
+from retrodict.gradient.compiling import jit_small
 from retrodict.plasma.lines import Measured, calibration_sds, nodes_of
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.modal import PARTS, Modal
@@ -69,7 +71,7 @@ class Window:
     def machine(self) -> Machine:
         return self.measured.machine
 
-    @property
+    @cached_property
     def field(self) -> Modal:
         return modal_field(self.machine)
 
@@ -187,7 +189,7 @@ class Expansion(NamedTuple):
     """(time, coefficient, line), over the noise's standard deviation; zero for missing data."""
 
 
-@jax.jit
+@jit_small
 def expand(window: Window, z: Array) -> Expansion:
     """The Gauss–Newton expansion in the free coordinates."""
     measured, nodes = window.measured, nodes_of(window.machine)
@@ -211,7 +213,7 @@ def expand(window: Window, z: Array) -> Expansion:
     return Expansion(log_density, gradient, precision, linear, coefficients, predicted, white)
 
 
-@jax.jit
+@jit_small
 def conditional(window: Window, linear: Linearised, held: Array) -> tuple:
     """`project`, `turns` and `scales` at the held coordinates, compiled."""
     turns = window.turns(window.frequencies(held))
