@@ -88,7 +88,7 @@ def test_a_larger_scorecard_holds_the_shots_of_a_smaller_one(seed, modes):
         (("mode", 2, 0.95, 100e3, "aliasing, direction"), "direction open", [True]),
         (("mode", 2, 0.95, 100e3, ""), "wrong direction", [True]),
         (("mode", 2, 0.95, -107e3, ""), "wrong frequency", [True]),
-        (("mode", 2, 0.95, math.nan, ""), "wrong frequency", [True]),
+        (("mode", 2, 0.95, math.nan, ""), "no frequency", [True]),
         (("mode", 3, 0.95, -100e3, ""), "missed", [False]),
         (("collapse", 0, 0.95, math.nan, ""), "missed", [False]),
         (("mode", 2, 0.85, -100e3, ""), "missed", []),
@@ -107,9 +107,11 @@ def test_a_folded_frequency_is_called_aliased():
 
 
 def test_a_slow_wobble_excuses_neither_a_fast_one_nor_a_harmonic():
-    table = reported(*[("wobble", 1, 1.0, f, "") for f in (3e3, 6e4)], ("mode", 2, 1.0, 6e3, ""))
+    table = reported(
+        *[("wobble", 1, 1.0, f, "") for f in (3e3, math.nan, 6e4)], ("mode", 2, 1.0, 6e3, "")
+    )
     _, events = judge.match(Plasma(wobble=(0.02, 3e3)), table, TIME)
-    assert [event["real"] for event in events] == [True, False, False]
+    assert [event["real"] for event in events] == [True, True, False, False]
 
 
 def test_a_run_scores_well_against_its_own_plasma_and_badly_against_another(small_run):

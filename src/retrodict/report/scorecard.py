@@ -92,7 +92,7 @@ def _questions(card: "Scorecard") -> dict[str, tuple[str, str, Chart]]:
         ),
         "fast-and-slow": (
             "Are fast and slow features seen together?",
-            "Each shot has a fast mode, with a slow mode or a wobble of the centre.",
+            "Each line is a shot: a fast mode, with a slow mode or a wobble of the centre.",
             _speeds(card.features),
         ),
         "transients": ("Are sudden changes followed?", _GROUPS, groups(cases.TRANSIENTS)),
@@ -121,14 +121,12 @@ def _questions(card: "Scorecard") -> dict[str, tuple[str, str, Chart]]:
 def _readable(table: pd.DataFrame) -> pd.DataFrame:
     """Shares as percentages, frequencies in kHz, and nothing where a value is missing."""
     columns = {}
-    for name, values in table.items():
+    for name, values in table.drop(columns="centre_error", errors="ignore").items():
         heading = str(name).replace("_", " ")
         if name in _SHARES:
-            heading, values = f"{heading} (%)", (100 * values).round(1)
+            heading, values = f"{heading} (%)", (100 * values).round(1) + 0.0  # Not −0.
         elif heading.endswith("frequency"):
             heading, values = f"{heading} (kHz)", values / 1e3
-        elif name == "centre_error":
-            heading, values = f"{heading} (mm)", (1e3 * values).round(1)
         elif values.dtype == float:
             values = values.round(3)
         columns[heading] = values.astype(object).where(values.notna(), None)
@@ -231,8 +229,10 @@ def _groups(shots: pd.DataFrame, by: str) -> Row:
 def _speeds(features: pd.DataFrame) -> Chart:
     rows = answers.sought(features[features["question"] == cases.SPEEDS])
     place = pd.Series(pd.factorize(rows["shot"])[0] + 1, rows.index)
-    marks = _by_outcome(rows, rows["frequency"].abs() / 1e3, place)
-    return Chart([Row([Panel(marks, Axis("true frequency (kHz)", log=True), Axis("shot"))])])
+    speed = rows["frequency"].abs() / 1e3
+    ends, lines = speed.groupby(place).agg(["min", "max"]), place.unique()
+    marks = [segments(ends.values.T, [lines, lines], GREY), *_by_outcome(rows, speed, place)]
+    return Chart([Row([Panel(marks, Axis("true frequency (kHz)", log=True), Axis(bare=True))])])
 
 
 def _aliasing(table: pd.DataFrame, rate: float) -> Chart:

@@ -128,9 +128,9 @@ def _is_about(event: Row, kind: str, n: int, wave: Mode | None, time: np.ndarray
     if wave is None:
         return (event["kind"], event["mode"]) == (kind, n)
     # Mode 1 moves the centre, so either is reported as the other. A slow wobble is no excuse for
-    # a fast mode 1, though.
-    apart = abs(abs(event["frequency"]) - abs(wave.frequency)) * np.ptp(time)
-    return event["kind"] in _WAVES and event["mode"] == n and (kind == "mode" or apart < 0.5)
+    # a fast mode 1, though. A drift claims no frequency.
+    apart = abs(abs(event["frequency"]) - abs(wave.frequency)) * np.ptp(time) > 0.5
+    return event["kind"] in _WAVES and event["mode"] == n and (kind == "mode" or not apart)
 
 
 def _outcome(mode: Mode, event: Row, time: np.ndarray) -> str:
@@ -138,7 +138,9 @@ def _outcome(mode: Mode, event: Row, time: np.ndarray) -> str:
     rate = 1 / np.median(np.diff(time))
     folded = (true + rate / 2) % rate - rate / 2
     tolerance = max(_RELATIVE * abs(folded), _TURNS * rate / len(time))
-    if not abs(abs(said) - abs(folded)) <= tolerance:
+    if np.isnan(said):
+        return "no frequency"
+    if abs(abs(said) - abs(folded)) > tolerance:
         return "wrong frequency"
     if abs(true) > rate / 2:
         return "aliased"

@@ -24,7 +24,11 @@ def summarise(card: "Scorecard") -> Iterator[str]:
         found, tried, false = tables[name][["found", "of", "false_alarms"]].sum()
         yield f"{title}: {found} of {tried} features found; false events in {_shots(false)}."
     yield _aliasing(tables["aliasing"])
-    yield f"The density's bias from 3-D effects: {_listed(tables['3-d'], 'bias', '+.1%')}."
+    columns = (
+        f"{row.variant} {row.error:.1%}, {row.bias:+.1%}, {row.false_alarms} of {row.shots}"
+        for row in tables["3-d"].itertuples()
+    )
+    yield f"3-D columns (RMS error, bias, shots with false events): {'; '.join(columns)}."
     tried, listed, false = tables["faults"][["shots", "fault_listed", "false_alarms"]].sum()
     yield f"Instrument faults: listed in {listed} of {_shots(tried)}; false events in {false}."
     errors = _listed(tables["instruments"], "error", ".1%")
