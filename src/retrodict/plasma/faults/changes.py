@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
+from retrodict.plasma.faults.series import spread
 from retrodict.plasma.sampling_rate import bridged
 
 FLANK = 6  # Steps on each side that predict a change: enough for three or four frequencies.
@@ -68,10 +69,10 @@ class Stretch:
 
 
 def matched(
-    change: Change, surprise: np.ndarray, variance: np.ndarray, steps: np.ndarray
+    change: Change, variance: np.ndarray, steps: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The size and error of a pattern of `steps` that starts at each sample, from innovations."""
-    trace = np.convolve(steps, np.append(1, -change.weights))
+    trace, surprise = np.convolve(steps, np.append(1, -change.weights)), change.surprise
     weight = np.where(np.isnan(surprise), 0, 1 / variance)
     total, precision = (
         ndimage.correlate1d(rows, kernel, axis=0, mode="constant", origin=-(len(trace) // 2))
@@ -95,18 +96,13 @@ def _filter(target: np.ndarray, known: np.ndarray, usable: np.ndarray) -> np.nda
 
     def fitted(entries: np.ndarray) -> np.ndarray:
         design = known[entries]
-        gram = design.T @ design
-        return np.linalg.solve(gram + 2 * np.eye(len(gram)), design.T @ target[entries])
+        # Low-passed traces would allow large weights, which any surprise then blows up.
+        ridge = (2 + 0.02 * len(design)) * np.eye(known.shape[2])
+        return np.linalg.solve(design.T @ design + ridge, design.T @ target[entries])
 
     residual = target - known @ fitted(usable)
     wild = np.abs(residual) > _OUTLYING * spread(residual)
     return fitted(usable & ~ndimage.maximum_filter1d(wild, 2 * known.shape[2] + 1, axis=0))
-
-
-def spread(values: np.ndarray) -> np.ndarray:
-    """Each column's standard deviation about zero, from its median size. NaN are skipped."""
-    middle = np.isfinite(values).sum(axis=0, keepdims=True) // 2
-    return np.take_along_axis(np.sort(np.abs(values), axis=0), middle, axis=0)[0] / 0.6745
 
 
 def scatter(rows: np.ndarray) -> np.ndarray:

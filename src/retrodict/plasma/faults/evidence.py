@@ -2,7 +2,7 @@
 
 The plasma's change is a mixture of Gaussians over the lines: the usual one, and rarer ones for
 a collapse, a change of shape and a local lump. Other chords may have slipped too. Sizes are in
-fringes; where the fringe is unknown, in an eighth of the largest signal.
+fringes; where the fringe is unknown, in a sixth of the largest signal.
 """
 
 from dataclasses import dataclass
@@ -12,12 +12,17 @@ import numpy as np
 from scipy import special
 
 from retrodict.plasma.faults.changes import Stretch, covariance, scatter
+from retrodict.plasma.faults.series import spread
 
+MOST_LINES = 48  # Work grows as the cube of the lines weighed together.
 FINE = 16  # Sizes are weighed on a grid of this many points to the unit.
 GRID = np.arange(-32 * FINE, 32 * FINE + 1) / FINE
+NEAR = 0.15  # An error this small leaves a count right.
 _BROKEN = 0.03  # The share of slips that are no whole number of fringes.
 _MOST_COMPANIONS = 6
 _TAILS = 12  # Degrees of freedom: the covariances are estimates.
+
+Gap = tuple[int, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +78,7 @@ class Verdict(NamedTuple):
     @property
     def sureness(self) -> float:
         """The probability that `size` is right."""
-        return float(self.errors[GRID == 0].sum())
+        return float(self.errors[np.abs(GRID) <= NEAR].sum())
 
 
 class _Stories(NamedTuple):
@@ -91,7 +96,7 @@ class _Stories(NamedTuple):
 
 
 def judge(
-    stretch: Stretch, gap: tuple[int, int], chord: int, lines: Lines, chances: tuple[float, float]
+    stretch: Stretch, gap: Gap, chord: int, lines: Lines, chances: tuple[float, float]
 ) -> Verdict:
     """Weigh a slip of `chord` between two samples.
 
@@ -132,7 +137,7 @@ def _likeliest(sizes: np.ndarray, mass: np.ndarray) -> float:
 
 
 def _plasma_changes(
-    stretch: Stretch, gap: tuple[int, int], lines: Lines, sudden: float
+    stretch: Stretch, gap: Gap, lines: Lines, sudden: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The surprise across the gap, and the covariances and weights of its mixture."""
     start, width = gap[0], gap[1] - gap[0]
@@ -146,11 +151,14 @@ def _plasma_changes(
     nearby = scatter(change.surprise[(apart >= 0) & (apart < 12)])
     # Modes that start or stop at once leave the plain changes that the flanks would have foretold.
     unforetold = covariance(change.plain[apart >= 0])
-    foretold = np.nan_to_num(change.plain - change.surprise)[start]
-    misled = np.outer(foretold, foretold)
+    # A prediction that is far beyond the usual ones is itself uncertain.
+    foretold = np.nan_to_num(change.plain - change.surprise)
+    misled = np.outer(foretold[start], foretold[start])
+    bold = np.maximum(np.abs(foretold[start]) - 3 * spread(foretold), 0)
     before = stretch.filled[max(start - 3, 0) : start + 1].mean(axis=0)
     level = max(np.quantile(np.abs(stretch.filled[[*gap]]), 0.8, axis=1).max(), 0.1)
-    scaled = usual + np.outer(before, before) / 4
+    ripple = stretch.filled[start] - before
+    scaled = usual + (np.outer(before, before) + np.outer(ripple, ripple)) / 4
     envelopes = lines.kinship[:, :, None] * lines.kinship[:, None, :]
     shapes = [
         share**2 * kind for share in (0.02, 0.07, 0.25, 0.8) for kind in (lines.narrow, lines.broad)
@@ -159,17 +167,20 @@ def _plasma_changes(
     families = [
         (0.6, [usual, local]),
         (0.3, [usual + nearby]),
-        (0.1, [3 * usual, usual + misled]),
-        (10 * sudden, [10 * usual, usual + unforetold]),
-        (sudden / 2, [50 * usual, 500 * usual]),
+        (0.1, [3 * usual, usual + np.diag(bold**2)]),
+        (3 * sudden, [10 * usual, usual + unforetold, usual + misled]),
+        (sudden / 2, [times * (usual + np.diag(np.diag(usual))) for times in (25, 250)]),
         (sudden / 2, [scaled, scaled + misled + unforetold, 2 * scaled + misled + nearby]),
         (sudden / 2, [scaled + level**2 * shape for shape in shapes]),
         (sudden, usual + level**2 * lumps),
     ]
     if not lines.whole:
         # Only its size marks such a slip, and in a restless plasma lone chords move far.
-        lone = np.eye(len(usual))[:, :, None] * np.eye(len(usual)) * np.diag(nearby).mean()
-        families.append((0.1, usual + nearby + 16 * lone))
+        ends = stretch.filled[np.clip([start - 24, gap[1] + 24], 0, len(stretch.filled) - 1)]
+        trend = np.median(ends[1] - ends[0]) * (len(usual) > 2)
+        unrest = min(max(100 * np.mean(np.diag(nearby - 2 * usual)), 4 * trend**2), 0.7)
+        lone = np.eye(len(usual))[:, :, None] * np.eye(len(usual))
+        families.append((0.01 * len(lone), usual + nearby + unrest * lone))
     weights = np.concatenate([np.full(len(kin), min(w, 0.6) / len(kin)) for w, kin in families])
     return change.surprise[start], np.concatenate([kin for _, kin in families]), weights
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from retrodict.plasma.faults.changes import LEAST, Stretch, matched, spread
-from retrodict.plasma.faults.search import runs
+from retrodict.plasma.faults.changes import LEAST, Stretch, matched
+from retrodict.plasma.faults.series import runs, spans, spread
 from retrodict.plasma.sampling_rate import bridged
 
 _SPIKE, _SHARED = 7.0, 3.5  # In local standard deviations.
-_LOCAL, _BLOCK = 41, 256
-_CLIPPED, _FROZEN = 4, 6  # The fewest equal readings.
+_SHORTEST, _LOCAL, _BLOCK = 16, 41, 256
+_FROZEN = 6  # The fewest equal readings.
 
 
 class Flaw(NamedTuple):
@@ -33,8 +33,8 @@ def flat_stretches(values: np.ndarray, empty: float) -> list[Flaw]:
 
     `empty` is what it reads without plasma. Many signals are clipped there, to no harm.
     """
-    bends = spread(np.diff(values, 3, axis=0)) if len(values) >= 4 * _CLIPPED else np.zeros(1)
-    if not (bends > 1e-4 * (np.fmax.reduce(values) - np.fmin.reduce(values))).any():
+    bends = spread(np.diff(values, 3, axis=0)) if len(values) >= _SHORTEST else np.zeros(1)
+    if not (bends > 1e-4 * spans(values)).any():
         return []  # A simulation without noise may well be flat.
     flaws = []
     for column, series in enumerate(values.T):
@@ -47,42 +47,45 @@ def flat_stretches(values: np.ndarray, empty: float) -> list[Flaw]:
 
 
 def _flats(trace: np.ndarray, empty: float) -> list[tuple[str, int, int]]:
-    tiny, idle = 1e-9 * np.ptp(trace), np.abs(trace - empty) <= 0.05 * np.ptp(trace)
-    low, high = (np.abs(trace - rail) <= tiny for rail in (trace.min(), trace.max()))
-    repeats = runs((np.abs(np.diff(trace)) <= tiny) & ~(low | high)[1:])
-    if len(repeats) > 1 + 0.05 * (~(low | high)).sum():
-        return []  # Coarse or held readings repeat everywhere.
-    found = [
-        ("frozen", start, stop + 1)
-        for start, stop in repeats
-        if stop + 1 - start >= _FROZEN and not idle[start]
-    ]
-    for rail in (low & ~high & ~idle, high & ~idle):
-        if rail.sum() >= _CLIPPED:
-            # Readings between clipped ones are those that noise happened to pull back.
-            closed = rail | ndimage.binary_closing(rail, np.ones(9))
-            found += [("saturation", *run) for run in runs(closed)]
+    steps = np.round((trace - trace.min()) / (1e-9 * np.ptp(trace) or 1.0))
+    _, level, counts = np.unique(steps, return_inverse=True, return_counts=True)
+    idle, inner = np.abs(trace - empty) <= 0.05 * np.ptp(trace), counts[1:-1]
+    found = []
+    # A rail holds many more readings than the level beside it. A few coarse levels show nothing.
+    if len(counts) >= 8 or (inner == 1).all() and len(inner):
+        for end, beside in ((0, 1), (len(counts) - 1, -2)):
+            if counts[end] > 3 * counts[beside] and not idle[level == end].any():
+                # Readings between clipped ones are those that noise happened to pull back.
+                closed = (level == end) | ndimage.binary_closing(level == end, np.ones(9))
+                found += [("saturation", *run) for run in runs(closed)]
+    repeats = runs((np.diff(level) == 0) & (level[1:] > 0) & (level[1:] < len(counts) - 1))
+    if len(repeats) <= 0.05 * len(inner):  # Coarse or held readings repeat everywhere.
+        frozen = [run for run in repeats if run[1] + 1 - run[0] >= _FROZEN and not idle[run[0]]]
+        found += [("frozen", start, stop + 1) for start, stop in frozen]
     return found
 
 
 def spikes(values: np.ndarray) -> list[Flaw]:
     """Excursions of up to three samples that no other column shares."""
-    if len(values) < 16:
+    if len(values) < _SHORTEST:
         return []
     filled = np.nan_to_num(bridged(np.arange(len(values), dtype=float), values))
     excess = filled - _ranked(filled, 7, 50)
     bends = np.abs(np.diff(filled, 2, axis=0, prepend=filled[1:2], append=filled[-2:-1]))
     # Coarse or clipped traces are mostly flat, and a rare step of theirs is no spike.
-    least = 2e-3 * np.ptp(filled - excess, axis=0).max() + np.finfo(float).tiny
-    noise = np.maximum(_ranked(bends, _LOCAL, 75) / 2.8, least)
-    found = _lone(excess, noise)
+    floor = 2e-3 * np.ptp(filled - excess, axis=0).max() or 1.0
+    least = np.maximum(np.min(bends, axis=0, where=bends > 1e-6 * floor, initial=np.inf) / 3, floor)
+    bridge = ndimage.maximum_filter1d(np.isnan(values), 3, axis=0)
+    noise = np.maximum(_upper_quartile(bends, bridge) / 2.8, least)
+    found = _lone(excess, noise, bends)
     # Fast modes hide spikes from a median, but not from a predictor.
-    bulge = np.concatenate([_bulges(values / least / 50, s) for s in range(0, len(values), _BLOCK)])
-    bulge *= least * 50
-    noise = np.maximum(_ranked(np.abs(bulge), _LOCAL, 75) / 1.15, least)
-    found |= _lone(bulge, noise) & (excess * bulge > bulge**2 / 2) & _peaks(bulge)
+    unit = floor / LEAST
+    scaled = values / unit
+    bulge = unit * np.concatenate([_bulges(scaled, at) for at in range(0, len(values), _BLOCK)])
+    noise = np.maximum(_upper_quartile(np.abs(bulge), bridge) / 1.15, least)
+    found |= _lone(bulge, noise, 0 * bends) & (excess * bulge > bulge**2 / 2) & _peaks(bulge)
     found &= np.isfinite(values)
-    found[[0, -1]] = False  # There, a fast mode cannot be told from a spike.
+    found[:3] = found[-3:] = False  # There, a fast mode cannot be told from a spike.
     return [
         Flaw(column, "spike", slice(start, stop), max(excess[start:stop, column], key=abs))
         for column in range(values.shape[1])
@@ -95,7 +98,10 @@ def _bulges(values: np.ndarray, start: int) -> np.ndarray:
     first = max(min(start - 16, len(values) - _BLOCK), 0)
     change = Stretch(values[first : start + _BLOCK + 16]).innovations()
     variance = spread(change.surprise) ** 2 + change.blindness + LEAST**2
-    bulge = matched(change, change.surprise, variance, np.array([1, -1]))[0]
+    (bulge, error), step = (matched(change, variance, np.array(kind)) for kind in ([1, -1], [1]))
+    # The edge of a step looks like half a spike.
+    rival = ndimage.maximum_filter1d(np.abs(step[0] / step[1]), 3, axis=0)
+    bulge = np.where((rival < _SHARED) | (np.abs(bulge / error) > rival), bulge, 0)
     return np.pad(bulge[:-1], ((1, 1), (0, 0)))[start - first :][:_BLOCK]
 
 
@@ -103,12 +109,19 @@ def _peaks(values: np.ndarray) -> np.ndarray:
     return np.abs(values) == ndimage.maximum_filter1d(np.abs(values), 9, axis=0)
 
 
-def _lone(excess: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Which excesses are large while, within a sample, no other column has one to speak of."""
+def _lone(excess: np.ndarray, noise: np.ndarray, bends: np.ndarray) -> np.ndarray:
+    """Which excesses are large while, within a sample, no other column does much."""
     size = np.abs(excess)
-    notable = ndimage.maximum_filter1d(size * (size > _SHARED * noise), 3, axis=0)
+    stir = np.maximum(size, bends / 2.5)
+    notable = ndimage.maximum_filter1d(stir * (stir > _SHARED * noise), 3, axis=0)
     rival = np.sort(np.pad(notable, ((0, 0), (1, 0))), axis=1)[:, -2:-1]
     return (size > _SPIKE * noise) & (rival < 0.15 * size)
+
+
+def _upper_quartile(sizes: np.ndarray, bridge: np.ndarray) -> np.ndarray:
+    """The running one. Bridges over missing readings are smooth, so they count as usual noise."""
+    usual = np.nan_to_num(1.15 * spread(np.where(bridge, np.nan, sizes)), nan=np.inf)
+    return _ranked(np.where(bridge, usual, sizes), _LOCAL, 75)
 
 
 def _ranked(values: np.ndarray, length: int, percentile: int) -> np.ndarray:

@@ -4,22 +4,24 @@ The offsets form a Markov chain, whose state is the error left by the likeliest 
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage, special
 
-from retrodict.plasma.faults.evidence import FINE, GRID, Lines, Verdict
-from retrodict.plasma.faults.search import Slip, block_means
+from retrodict.plasma.faults.evidence import FINE, GRID, NEAR, Lines, Verdict
+from retrodict.plasma.faults.search import Slip
+from retrodict.plasma.faults.series import block_means
 
 TRUSTED = 0.95  # A stretch whose offset is less sure than this is left out.
-_SETTLED = 0.9999  # Slips this sure need no help from the profile.
-_MISCOUNTED = 1e-2  # The chance that the count is wrong from the first sample.
+_SETTLED = 0.999  # Slips this sure need no help from the profile.
+_MISCOUNTED = 0.1  # The chance that a chord which is lit in a dark start has a wrong count.
 _DARK, _DRIFT = 0.05, 0.1  # A share of the brightest time; what a baseline wanders, in the unit.
 _BLOCK = 8
 
-Expectation = Callable[[int, slice, np.ndarray], np.ndarray]
-"""From a chord, some times and trial offsets, the likelihood of each offset."""
+Expectation = Callable[[int, slice, list[int]], np.ndarray]
+"""From a chord, some times and the chords not to rely on, the likelihood of each of GRID."""
 
 
 class Part(NamedTuple):
@@ -41,27 +43,36 @@ def settle(
     own = sorted((slip for slip in slips if slip.chord == chord), key=lambda slip: slip.after)
     baseline = _Baseline(values[:, : lines.chords], chord)
     # Unless the shot starts dark, a wrong first count cannot be told from a slip that was missed.
-    first = lines.size_prior(GRID, _MISCOUNTED * baseline.dark[0])
-    chain = [Slip(chord, -1, 0, Verdict(0.0, first, False)), *own]
+    miscounted = baseline.dark[0] and abs(baseline.trace[0]) > 0.5
+    first = Verdict(0.0, lines.size_prior(GRID, _MISCOUNTED * miscounted), False)
+    chain = [Slip(chord, -1, 0, -0.5, first), *own]
     stops = [slip.before + 1 for slip in own] + [len(values)]
     times = [slice(slip.after, stop) for slip, stop in zip(chain, stops, strict=True)]
     evidence = [baseline.likelihood(span) for span in times]
-    if expect and any(slip.verdict.sureness < _SETTLED for slip in own):
-        evidence = [e * expect(chord, span, GRID) for e, span in zip(evidence, times, strict=True)]
+    open_questions = [n for n, slip in enumerate(chain) if n and slip.verdict.sureness < _SETTLED]
+    if expect and open_questions:
+        unsure = [s.chord for s in slips if s.verdict.sureness < TRUSTED and s.chord != chord]
+        # Parts that surely share an offset ask once, or a flaw of the model would count many times.
+        for start, stop in pairwise([0, *open_questions, len(chain)]):
+            longest = start + int(np.argmax([span.stop - span.start for span in times[start:stop]]))
+            evidence[longest] *= expect(chord, times[longest], unsure)
     states, steps = _smooth([slip.verdict.errors for slip in chain], evidence)
 
-    parts, undone, offset = [], 0.0, 0.0
-    reach = 0.15 if lines.whole else 0.5
+    parts, undone, offset, unexplained = [], 0.0, 0.0, False
+    # How near the truth counts as right: in the unit, and as a share of the size.
+    reach, leeway = (NEAR, 0.0) if lines.whole else (0.5, 0.15)
     for slip, span, state, step in zip(chain, times, states, steps, strict=True):
         undone += slip.verdict.size
         jump = _best(undone + GRID - offset, state, reach, lines.whole)
         offset += jump
-        trust = state[np.abs(undone + GRID - offset) <= reach].sum()
-        trust *= baseline.allows(span, offset - undone)
-        leeway = reach if lines.whole else max(reach, abs(jump) / 2)
-        probability = step[np.abs(slip.verdict.size + GRID - jump) <= leeway].sum()
+        trust = state[np.abs(undone + GRID - offset) <= reach + leeway * abs(offset)].sum()
+        if not baseline.allows(span, offset - undone):
+            trust, unexplained = 0.0, unexplained or trust > 0.5
+        error = np.abs(slip.verdict.size + GRID - jump)
+        probability = step[error <= reach + leeway * abs(jump)].sum()
         parts.append(Part(slip, span, offset, trust, jump, min(probability, 1.0)))
-    return parts
+    # A slip that no gap accounts for could be anywhere.
+    return [part._replace(trust=0.0) for part in parts] if unexplained else parts
 
 
 def _smooth(

@@ -14,7 +14,9 @@ from scipy import special
 
 _NODES = (np.arange(32) + 0.5) / 32
 _RADII = np.linspace(0, 1.3, 34)
-_LENGTHS, _LOPSIDED, _SCATTERS = (0.06, 0.12, 0.25), (0.015, 0.05, 0.17), (0.007, 0.025, 0.08)
+# Profiles, as the length of their features and the radius at which they fade.
+_PROFILES = [(0.07, 0.5), (0.07, 0.9), *product((0.12, 0.2), (0.4, 0.55, 0.9))]
+_LOPSIDED, _SCATTERS = (0.01, 0.04, 0.15), (0.005, 0.02, 0.07)
 _CROSS_CALIBRATION = 0.1
 _MISCALIBRATED = 0.01  # The prior chance for each line.
 _SURE, _LEAST_ERROR = 0.95, 0.08
@@ -70,14 +72,15 @@ class Geometry:
     def _any_shape(self) -> np.ndarray:
         return self.covariance(0.16)
 
-    def _round(self, centres: np.ndarray, lengths: tuple[float, ...]) -> np.ndarray:
-        """The covariances (centre × length, line, line) of round fields, each of peak about 1."""
+    def _round(self, centres: np.ndarray, profiles: list[tuple[float, float]]) -> np.ndarray:
+        """The covariances (centre × profile, line, line) of round fields, each of peak about 1."""
         radius = np.abs(self._points - centres[:, None, None])[..., None]
         rings = np.exp(-(((radius - _RADII) / _RADII[1]) ** 2)).mean(axis=2)
         rings *= np.abs(np.diff(self.ends)) / np.sqrt(np.pi)
-        fading = np.exp(-((_RADII / 0.7) ** 2))
-        apart = (_RADII[:, None] - _RADII) / np.array(lengths)[:, None, None]
-        radial = np.outer(fading, fading) * (1 + np.exp(-(apart**2) / 2)) / 2
+        lengths, edges = np.transpose(profiles)[..., None, None]
+        fading = np.exp(-((_RADII / edges) ** 4))
+        alike = 1 + np.exp(-(((_RADII[:, None] - _RADII) / lengths) ** 2) / 2)
+        radial = fading * fading.swapaxes(1, 2) * alike / 3
         covariances = rings[:, None] @ radial @ rings[:, None].swapaxes(2, 3)
         return covariances.reshape(-1, *covariances.shape[2:])
 
@@ -91,12 +94,17 @@ class Geometry:
 
     def predict(self, levels: np.ndarray) -> Prediction:
         """What each line should read, given the others' levels."""
-        peak = np.abs(levels).max()
-        shape, centres = levels / peak, self.centre + _square(0.3, 7)
-        rough = _leave_one_out(self._round(centres, (0.12,)) + self._flaws(shape, 0.1, 0.04), shape)
-        centres = centres[rough.log_density(shape)[:, 0].argmax()] + _square(0.06, 5)
+        peak = np.abs(levels).max() or 1.0
+        shape, centre = levels / peak, self.centre
+        for reach, count, flaw in ((0.3, 7, 0.1), (0.07, 5, 0.04), (0.024, 5, 0.02)):
+            centres = centre + _square(reach, count)
+            rounds = self._round(centres, [(0.1, 0.8)])
+            rough = _leave_one_out(rounds + self._flaws(shape, flaw, flaw / 2), shape)
+            # Any one line may be wrong, and must not pull the centre.
+            centre = centres[special.logsumexp(rough.log_weight, axis=1).argmax()]
+        centres = centre + _square(0.01, 3)
         flaws = np.array([self._flaws(shape, *sizes) for sizes in product(_LOPSIDED, _SCATTERS)])
-        covariances = self._round(centres, _LENGTHS)[:, None] + flaws
+        covariances = self._round(centres, _PROFILES)[:, None] + flaws
         fine = _leave_one_out(covariances.reshape(-1, *flaws.shape[1:]), shape)
         return Prediction(fine.log_weight, peak * fine.mean, peak**2 * fine.variance)
 
@@ -133,7 +141,7 @@ class Geometry:
         best = np.argsort(log_weight)[-64:, None]
         weights = np.log(special.softmax(log_weight[best]))
         density = np.exp(Prediction(weights, mean[best], variance[best]).log_density(trials))
-        return density.sum(axis=0) + 0.005 / np.abs(levels).max()
+        return density.sum(axis=0) + 0.005 / (np.abs(levels).max() or 1.0)
 
     def counts(self, levels: np.ndarray, fringes: np.ndarray) -> tuple[np.ndarray, float]:
         """The whole fringes to add to each line for the smoothest profile, and their probability.
@@ -142,7 +150,7 @@ class Geometry:
         """
         order = np.lexsort((-np.abs(self._points - self.centre).min(axis=1), fringes > 0))
         lines, levels, fringes = self[order], levels[order], fringes[order]
-        rounds = lines._round(self.centre + _square(0.18, 9), _LENGTHS)
+        rounds = lines._round(self.centre + _square(0.15, 9), _PROFILES[::2])
         flaws = [lines._flaws(np.full(len(order), 0.5), size, size / 3) for size in (0.02, 0.07)]
         roots = np.linalg.cholesky(np.concatenate([rounds + flaw for flaw in flaws]))
         roots = np.concatenate([roots * peak * fringes.max() for peak in (1, 2.5, 6, 15)])

@@ -1,18 +1,19 @@
 """Find the gaps in time across which a chord may have slipped, and weigh each one."""
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
 
-from retrodict.plasma.faults.changes import FAR, FLANK, LEAST, Stretch, covariance, matched, spread
-from retrodict.plasma.faults.evidence import Lines, Verdict, judge
+from retrodict.plasma.faults.changes import FAR, Stretch
+from retrodict.plasma.faults.evidence import Gap, Lines, Verdict, judge
+from retrodict.plasma.faults.scan import ECHO, PLAIN, SMALLEST, VIEWS, WIDTHS, Ramp, Scan, unscaled
+from retrodict.plasma.faults.series import block_means, runs, spans
 
-_WIDTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _SLOW = 16  # Longer ramps are left to traces averaged by _COARSER, where those are long enough.
 _COARSER, _FEWEST = 4, 48
 _BLOCK, _MARGIN = 160, 48
-_SMALLEST, _STRIKING = 0.45, 4.5  # What is worth weighing: in the lines' unit, and in noise.
 _BLIND_CHANCES = 0.02, 0.3  # Of a slip and of a change in the plasma, while a chord is missing.
 
 
@@ -22,6 +23,7 @@ class Slip(NamedTuple):
     chord: int
     before: int
     after: int
+    middle: float
     verdict: Verdict
 
     def undo(self, values: np.ndarray) -> None:
@@ -31,46 +33,40 @@ class Slip(NamedTuple):
             values[self.before + 1 : self.after, self.chord] = np.nan
 
 
-def runs(mask: np.ndarray) -> list[tuple[int, int]]:
-    """The start and stop of each run of True."""
-    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
-    return list(zip(edges[::2], edges[1::2], strict=True))
-
-
-def block_means(values: np.ndarray, length: int) -> np.ndarray:
-    """The means of what is present in each `length` rows. The last block may be short."""
-    starts = np.arange(0, len(values), length)
-    counts = np.add.reduceat(np.isfinite(values).astype(float), starts)
-    return np.add.reduceat(np.nan_to_num(values), starts) / np.where(counts, counts, np.nan)
-
-
 def find_slips(values: np.ndarray, lines: Lines) -> list[Slip]:
     """Every gap that was worth weighing. The likeliest slips are undone in `values`."""
-    holes = [
-        (chord, start - 1, stop)
-        for chord in range(lines.chords)
-        for start, stop in runs(np.isnan(values[:, chord]))
-        if stop - start > 2 * FAR and start > 0 and stop < len(values)
-    ]
-    slips: list[Slip] = []
-    factor = 1
-    while factor == 1 or len(values) >= _FEWEST * factor:
-        search = _Search(block_means(values, factor), lines, factor, len(values))
-        for chord, before, after in holes + [slip[:3] for slip in slips]:
-            search.weighed[:, before // factor : -(-after // factor), chord] = True
-        for chord, before, after, verdict in search.slips():
-            slips.append(Slip(chord, (before + 1) * factor - 1, after * factor, verdict))
+    slips = []
+    for chord in range(lines.chords):
+        for start, stop in runs(np.isnan(values[:, chord])):
+            if stop - start > 2 * FAR and start > 0 and stop < len(values):
+                verdict = _weigh(values, chord, lines, _BLIND_CHANCES, (start - 1, stop))
+                slips.append(Slip(chord, start - 1, stop, (start + stop - 1) / 2, verdict))
+                slips[-1].undo(values)
+    for factor, widths in _passes(len(values), lines.whole):
+        search = _Search(block_means(values, factor), lines, widths)
+        for slip in slips:
+            search.weighed[:, slip.before // factor : -(-slip.after // factor), slip.chord] = True
+        for chord, before, after, middle, verdict in search.slips():
+            gap = (before + 1) * factor - 1, after * factor
+            slips.append(Slip(chord, *gap, (middle + 0.5) * factor - 0.5, verdict))
             slips[-1].undo(values)
-        factor *= _COARSER
-    for chord, before, after in holes:
-        verdict = _weigh(values, chord, (before, after), lines, _BLIND_CHANCES)
-        slips.append(Slip(chord, before, after, verdict))
-        slips[-1].undo(values)
     return slips
 
 
+def _passes(count: int, whole: bool) -> Iterator[tuple[int, range]]:
+    """How many samples to average in each pass, and the widths of the ramps that it weighs.
+
+    Only a whole count tells a slow slip from a drift of the plasma.
+    """
+    factor, fastest = 1, 1
+    while whole and count >= _FEWEST * factor * _COARSER:
+        yield factor, range(fastest, _SLOW + 1)
+        factor, fastest = factor * _COARSER, _SLOW // _COARSER
+    yield factor, range(fastest, 1 + (max(WIDTHS) if factor == 1 else count // factor // 4))
+
+
 def _weigh(
-    values: np.ndarray, chord: int, gap: tuple[int, int], lines: Lines, chances: tuple[float, float]
+    values: np.ndarray, chord: int, lines: Lines, chances: tuple[float, float], gap: Gap
 ) -> Verdict:
     reach = 80 + 2 * (gap[1] - gap[0])
     first = max(0, min(gap[0] - reach, len(values) - 2 * reach))
@@ -78,128 +74,89 @@ def _weigh(
     return judge(stretch, (gap[0] - first, gap[1] - first), chord, lines, chances)
 
 
-def _scan(values: np.ndarray, chords: int) -> tuple[np.ndarray, np.ndarray]:
-    """The size and error of a straight ramp, over (view, width, first sample, chord).
-
-    The first view takes off what the other lines predict of a chord. The second takes it
-    alone, and so sees chords that slip together.
-    """
-    fits = []
-    for stretch in map(Stretch, (_unshared(values), values)):
-        change = stretch.innovations()
-        variance = spread(change.surprise) ** 2 + change.blindness + LEAST**2
-        trace = np.pad(stretch.filled, ((0, max(_WIDTHS)), (0, 0)), mode="edge")
-        for width in _WIDTHS:
-            size, error = matched(change, change.surprise, variance, np.full(width, 1 / width))
-            # The filter sees mostly a long ramp's corners. Between them, the trace must move.
-            moved = (trace[width:] - trace[:-width])[: len(size)]
-            fits.append((size * ((width < FLANK) | (moved * size > 0.4 * size**2)), error))
-    size, error = np.swapaxes(fits, 0, 1).reshape(2, 2, len(_WIDTHS), -1, values.shape[1])
-    return size[..., :chords], error[..., :chords]
-
-
-def _unshared(values: np.ndarray) -> np.ndarray:
-    """Each line less what the others' steps predict of its own. The plasma may scale as a whole."""
-    stretch = Stretch(values)
-    common = stats.trim_mean(stretch.steps, 0.25, axis=1) + 1e-12
-    ratios = stretch.steps / common[:, None]
-    profile = np.quantile(ratios, 0.5, axis=0, weights=common**2, method="inverted_cdf")
-    usual = covariance(np.where(stretch.guessed, np.nan, stretch.steps))
-    # A line that is often missing is no witness for the others.
-    absence = np.diag(np.mean(stretch.distance**2, axis=0) * stretch.pace**2)
-    precision = np.linalg.inv(usual + absence + np.outer(profile, profile) * np.max(common**2))
-    return np.where(np.isnan(values), np.nan, stretch.filled @ precision / np.diag(precision))
-
-
 class _Search:
-    """One pass over traces of which each sample is the mean of `factor` readings."""
+    """One pass over the traces, for ramps of some widths."""
 
-    def __init__(self, values: np.ndarray, lines: Lines, factor: int, readings: int) -> None:
-        self.values, self.lines = values, lines
-        self.weighed = np.zeros((2, len(values), lines.chords), dtype=bool)
-        """Marks, for each view, the steps after each sample that need no further look."""
-        self.fastest = 1 if factor == 1 else _SLOW // _COARSER
-        self.slowest = _SLOW if readings >= _FEWEST * factor * _COARSER else max(_WIDTHS)
-        self.chance = min(1e-3, 0.2 / len(values))
-        self.found: list[Slip] = []
+    def __init__(self, values: np.ndarray, lines: Lines, widths: range) -> None:
+        self.values, self.lines, self.widths = values, lines, widths
+        self.weighed = np.zeros((len(VIEWS), len(values) - 1, lines.chords), dtype=bool)
+        """Marks, for each view, the steps that need no further look."""
+        self.found: dict[tuple[int, Gap], Slip] = {}
 
     def slips(self) -> list[Slip]:
-        """Take each block's most striking change, undo it if it is a slip, and look again."""
-        for start in range(0, len(self.values), _BLOCK):
-            first = max(0, min(start - _MARGIN, len(self.values) - _BLOCK - 2 * _MARGIN))
-            part = self.values[first : first + _BLOCK + 2 * _MARGIN]
-            if not (np.fmax.reduce(part) - np.fmin.reduce(part) > _SMALLEST / 2).any():
+        """Weigh each block's ramps in turn, and look again whenever one is undone."""
+        length, lines = _BLOCK + 2 * _MARGIN, self.lines
+        for first in range(0, max(len(self.values) - 2 * _MARGIN, 1), _BLOCK):
+            last = first + length >= len(self.values)
+            first = max(0, len(self.values) - length) if last else first
+            part, stop = self.values[first : first + length], length - _MARGIN * (not last)
+            if not (spans(part) > SMALLEST / 2).any():
                 continue
-            last = first + len(part) == len(self.values)
-            scan = _scan(part, self.lines.chords)
-            while seed := self._seed(*scan, first, len(part) if last else start + _BLOCK - first):
-                if self._examine(*seed):
-                    scan = _scan(part, self.lines.chords)
-            if last:
-                break
-        return self.found
+            look = partial(Scan, part, lines.chords, whole=lines.whole, opening=not first)
+            scan = look()
+            while ramp := scan.first(self.weighed[:, first : first + length - 1], stop):
+                if self._examine(ramp._replace(start=first + ramp.start)):
+                    scan = look()
+        return list(self.found.values())
 
-    def _seed(
-        self, size: np.ndarray, error: np.ndarray, first: int, stop: int
-    ) -> tuple[int, int, int, int] | None:
-        """The view, chord, start and width of the most striking ramp that is still to be weighed."""
-        score, count = np.abs(size) / error, size.shape[2]
-        marks = self.weighed[:, first : first + count]
-        marks = np.pad(marks, ((0, 0), (1, max(_WIDTHS)), (0, 0))).cumsum(axis=1)
-        fresh = np.stack([marks[:, w : w + count] == marks[:, :count] for w in _WIDTHS], axis=1)
-        worth = fresh & (score > _STRIKING) & (np.abs(size) > _SMALLEST)
-        worth[:, :, stop:] = False
-        if self.lines.whole:
-            misfit = (np.abs(size) - np.maximum(np.abs(size).round(), 1)) / error
-            score = np.sqrt(np.maximum(score**2 - np.minimum(misfit**2, score**2 / 20), 0))
-        if not worth.any():
-            return None
-        # What one chord does alone comes before what many do.
-        unrest = np.sort(score, axis=3)[..., (score.shape[3] - 1) // 2, None]
-        rank = np.where(worth, score / np.sqrt(1 + unrest**2 / 4), 0)
-        index, at = _first_peak(rank.max(axis=(0, 3)))
-        view, chord = divmod(int(rank[:, index, at].argmax()), size.shape[3])
-        return view, chord, first + at, _WIDTHS[index]
-
-    def _examine(self, view: int, chord: int, start: int, width: int) -> bool:
+    def _examine(self, ramp: Ramp) -> bool:
         """Weigh a ramp, and undo it if it is a slip. Returns whether the values have changed."""
-        self.weighed[view, start : start + width, chord] = True
+        view, chord, start, width = ramp
         gap = _gap_about(self.values[:, chord], start, width)
-        if gap is None or not self.fastest <= width <= self.slowest:
-            self.weighed[view, max(start - 2 * FLANK, 0) : start + width + 2 * FLANK, chord] = True
+        echoes = slice(max(start - ECHO, 0), start + width + ECHO)
+        if gap is None or width not in self.widths:
+            self.weighed[view, echoes, chord] = True
             return False
-        chances = self.chance, self.chance * width / 10
-        verdict = _weigh(self.values, chord, gap, self.lines, chances)
-        if verdict.size and (core := _core(self.values, chord, gap, verdict.size)):
-            closer = _weigh(self.values, chord, core, self.lines, chances)
-            if closer.size == verdict.size and closer.sureness > min(0.98, verdict.sureness):
-                gap, verdict = core, closer
-        chords = range(self.lines.chords) if verdict.shared else [chord]
-        if verdict.size:
-            self.weighed[:, gap[0] : gap[1], chords] = True
-        else:
-            # What is left in echoes through the filter, but may yet hide a slip of this chord alone.
-            self.weighed[view, gap[0] : gap[1], chord] = True
-            self.weighed[1, max(gap[0] - 2 * FLANK, 0) : gap[1] + 2 * FLANK, chord] = True
-        for slipped in chords:
-            self.found.append(Slip(slipped, *gap, verdict))
-            self.found[-1].undo(self.values)
-        return bool(verdict.size)
+        self.weighed[view, start : start + width, chord] = True
+        if (chord, gap) in self.found:
+            return False
+        slip = self._fitted(chord, gap, width)
+        slipped = bool(slip.verdict.size)
+        chords = range(self.lines.chords) if slip.verdict.shared else [chord]
+        self.weighed[slice(None) if slipped else view, slip.before : slip.after, chords] = True
+        # Other views stay open beside a change of the plasma, which may hide a slip.
+        self.weighed[PLAIN, echoes, chord] |= not slipped
+        for each in chords:
+            self.found[each, gap] = slip._replace(chord=each)
+            self.found[each, gap].undo(self.values)
+        return slipped
+
+    def _fitted(self, chord: int, gap: Gap, width: int) -> Slip:
+        """The slip in a gap, which is widened if the slip spills over it."""
+        chance = min(1e-3, 0.2 / len(self.values))
+        weigh = partial(_weigh, self.values, chord, self.lines, (chance, chance * width / 10))
+        verdict, whole = weigh(gap), self.lines.whole
+        # A broken count may be the steepest piece of an uneven ramp.
+        if verdict.size % 1 if whole else verdict.size or verdict.sureness < 0.999:
+            wider = _gap_about(self.values[:, chord], gap[0] - 3, gap[1] - gap[0] + 6) or gap
+            other = weigh(wider)
+            grown = abs(other.size) > (0.8 if whole else 1.2) * abs(verdict.size)
+            if grown and not (whole and other.size % 1):
+                gap, verdict = wider, other
+        if not (whole and verdict.size):
+            return Slip(chord, *gap, halfway(self.values, chord, gap), verdict)
+        # Part of a ramp can pass for all of it, so narrower gaps only give the time.
+        inner, closest = gap, verdict
+        while narrower := self._narrowed(chord, inner, verdict.size, weigh):
+            inner, closest = narrower
+        return Slip(chord, *gap, sum(inner) / 2, max(verdict, closest, key=lambda v: v.sureness))
+
+    def _narrowed(
+        self, chord: int, gap: Gap, size: float, weigh: Callable[[Gap], Verdict]
+    ) -> tuple[Gap, Verdict] | None:
+        """A part of the gap that holds the whole slip. In a collapse, the scan overstates it."""
+        before, after = gap
+        half = (after - before + 1) // 2
+        starts = dict.fromkeys([(before + after - half) // 2, before, after - half])
+        for part in (_core(self.values, chord, gap, size), *((at, at + half) for at in starts)):
+            if part and part != gap and np.isfinite(self.values[part, chord]).all():
+                verdict = weigh(part)
+                if verdict.size == size and verdict.sureness > 0.9:
+                    return part, verdict
+        return None
 
 
-def _first_peak(rank: np.ndarray) -> tuple[int, int]:
-    """The earliest ramp (width, start) that outranks all that it could be an echo of.
-
-    Time order matters, because a slip distorts the levels by which later changes are judged.
-    """
-    starts, best = np.arange(rank.shape[1]), rank.argmax(axis=0)
-    height, stops = rank[best, starts], starts + np.take(_WIDTHS, best) + 2 * FLANK
-    overlap = (starts[:, None] < stops) & (starts < stops[:, None])
-    at = int(np.argmax((height > 0) & (height >= (overlap * height).max(axis=1))))
-    return int(best[at]), at
-
-
-def _gap_about(trace: np.ndarray, start: int, width: int) -> tuple[int, int] | None:
+def _gap_about(trace: np.ndarray, start: int, width: int) -> Gap | None:
     """The good samples on either side of a ramp; None if one side has none nearby."""
     # A ramp's ends are too small to see, but not to bias a reconstruction.
     pad = (width > 1) + width // 5
@@ -210,21 +167,24 @@ def _gap_about(trace: np.ndarray, start: int, width: int) -> tuple[int, int] | N
     return (int(earlier[-1]), int(later[0])) if len(earlier) and len(later) else None
 
 
-def _core(
-    values: np.ndarray, chord: int, gap: tuple[int, int], size: float
-) -> tuple[int, int] | None:
-    """A much narrower gap that seems to hold the slip, once the plasma's scaling is taken off.
+def _path(values: np.ndarray, chord: int, gap: Gap) -> np.ndarray:
+    """The chord through the gap, less the plasma's scaling."""
+    return Stretch(unscaled(values[gap[0] : gap[1] + 1])).filled[:, chord]
 
-    In a collapse, the scan tends to find the collapse's extent and not the slip's.
-    """
-    stretch = Stretch(values[gap[0] : gap[1] + 1])
-    level = stretch.filled[:-1]
-    ratios = stretch.steps * level / (level**2 + 0.01)
-    rate = np.median(ratios[:, level[0] >= np.median(level[0])], axis=1)
-    path = np.append(0, stretch.steps[:, chord] - rate * level[:, chord]).cumsum() * np.sign(size)
+
+def halfway(values: np.ndarray, chord: int, gap: Gap) -> float:
+    """When the chord is half way through its own change across the gap."""
+    path = _path(values, chord, gap)
+    earlier = np.abs(path - path[0]) < np.abs(path - path[-1])
+    return gap[0] + max(earlier.sum(), 1) - 0.5
+
+
+def _core(values: np.ndarray, chord: int, gap: Gap, size: float) -> Gap | None:
+    """A much narrower gap that seems to hold the slip."""
+    path = _path(values, chord, gap) * np.sign(size)
     for width in range(1, len(path) // 2 + 1):
         held = path[width:] - path[:-width]
-        if held.max() > abs(size) - 0.25:
-            core = _gap_about(values[:, chord], gap[0] + int(held.argmax()), width)
-            return core if core and core[1] - core[0] < len(level) else None
+        if held.max() > min(abs(size) - 0.25, 0.9 * abs(size)):
+            inner = _gap_about(values[:, chord], gap[0] + int(held.argmax()), width)
+            return inner if inner and inner[1] - inner[0] < gap[1] - gap[0] else None
     return None

@@ -1,17 +1,19 @@
 """Mend a whole shot, with what its machine says of the lines."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from retrodict.errors import InputError
-from retrodict.plasma.faults.evidence import Lines
-from retrodict.plasma.faults.fringes import MOST_LINES, Jump, is_wrapped, repair, unwrap
+from retrodict.plasma.faults.evidence import GRID, MOST_LINES, Lines
+from retrodict.plasma.faults.fringes import Jump, repair
 from retrodict.plasma.faults.glitches import Flaw, flat_stretches, leave_out, spikes
 from retrodict.plasma.faults.offsets import TRUSTED
 from retrodict.plasma.faults.profile import Geometry
-from retrodict.plasma.faults.search import block_means
+from retrodict.plasma.faults.series import block_means, means, runs
 from retrodict.plasma.faults.traces import fault_table, jump_table, rough_unit
+from retrodict.plasma.faults.wrapping import is_wrapped, unwrap
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.shot import Shot
 
@@ -23,10 +25,9 @@ def mend(shot: Shot, machine: Machine) -> Shot:
     """The shot with its fringe jumps repaired and its faulty readings left out, all listed."""
     mending = _Mending(shot, machine)
     for instrument, span in machine.spans:
-        lines = instrument in machine.line_instruments
-        empty = instrument.reading(np.zeros(len(instrument.names)))[0] if lines else 0.0  # type: ignore[attr-defined]
+        empty = float(instrument is machine.shine_through)
         mending.leave_out(flat_stretches(mending.values[:, span], empty), span)
-    groups = _groups(np.isfinite(mending.values[:, : len(mending.weights)]).any(axis=0))
+    groups = _groups(np.isfinite(mending.values[:, : machine.line_count]).any(axis=0))
     for group in groups:
         mending.unwrap(group)
         mending.repair(group)
@@ -47,6 +48,27 @@ def _groups(alive: np.ndarray) -> list[np.ndarray]:
     lines = np.flatnonzero(alive)
     count = -(-len(lines) // MOST_LINES)
     return [lines[first::count] for first in range(count)]
+
+
+def _expect(
+    geometry: Geometry,
+    values: np.ndarray,
+    units: np.ndarray,
+    chord: int,
+    times: slice,
+    unsure: list[int],
+) -> np.ndarray:
+    """How well each offset of a chord fits the profile that the other lines show at these times."""
+    count = np.isfinite(values[times]).sum(axis=0)
+    seen = count > count[chord] / 2
+    seen[unsure] = False
+    if not count[chord] or seen.sum() < _FEWEST_LINES:
+        return np.ones(len(GRID))
+    levels = means(values[times]) * units
+    trials = levels[chord] - GRID * units[chord]
+    likelihood = geometry[seen].likelihood(levels[seen], seen[:chord].sum(), trials)
+    # A brief mean keeps much of the modes, which the profile's model allows for poorly.
+    return likelihood ** min(1.0, count[chord] / 16)
 
 
 class _Mending:
@@ -74,9 +96,9 @@ class _Mending:
         leave_out(self.values, flaws)
         self.flaws += flaws
 
-    def integrals(self, group: np.ndarray) -> np.ndarray:
+    def integrals(self, group: np.ndarray, times: slice = slice(None)) -> np.ndarray:
         pairs = zip(self.machine.line_instruments, self.machine.spans, strict=False)
-        parts = [lines.integral(self.values[:, span]) for lines, (_, span) in pairs]
+        parts = [lines.integral(self.values[times, span]) for lines, (_, span) in pairs]
         return np.hstack(parts)[:, group]
 
     def unwrap(self, group: np.ndarray) -> None:
@@ -85,25 +107,32 @@ class _Mending:
         turns = self.values[:, chords] / fringes
         if not len(chords) or not (wrapped := is_wrapped(turns)).any():
             return
-        anchored = unwrap(turns, wrapped)
-        folded, span = chords[wrapped], slice(0, len(turns))
+        loose, folded = unwrap(turns, wrapped), chords[wrapped]
+        lost = (np.isnan(turns) & np.isfinite(self.values[:, chords])).any(axis=1)
         self.values[:, folded] = (turns * fringes)[:, wrapped]
-        self.flaws += [Flaw(int(chord), "wrapped", span, np.nan) for chord in folded]
-        if anchored:
-            return
-        sizes = np.zeros(len(group))
-        sizes[: len(chords)] = fringes * wrapped / self.weights[chords]
-        levels = block_means(self.integrals(group), len(turns))[0]
-        counts, trust = self.geometry[group].counts(levels, sizes)
-        self.values[:, chords] += counts[: len(chords)] * np.nan_to_num(fringes)
-        if trust < TRUSTED and len(folded) == len(group):
+        doubts = [(slice(*run), 0.0) for run in runs(lost)]
+        doubts += [(span, self._count(group, folded, span)) for span in loose]
+        for n, chord in enumerate(folded):
+            self.flaws.append(Flaw(int(chord), "wrapped", slice(0, len(turns)), np.nan))
+            self.leave_out([Flaw(n, "doubtful", *d) for d in doubts if d[1] < TRUSTED], folded)
+        if np.isnan(self.values[:, group]).all():
             raise InputError(
                 f"{self.shot.name}: the interferometer's phase is wrapped, and neither a time "
                 "without plasma nor the profile's shape tells how many fringes each chord has "
                 "counted. Export the shot from before the plasma forms, or unwrap the phase."
             )
-        if trust < TRUSTED:
-            self.leave_out([Flaw(n, "doubtful", span, trust) for n in range(len(folded))], folded)
+
+    def _count(self, group: np.ndarray, folded: np.ndarray, span: slice) -> float:
+        """Add the fringes that give the smoothest profile, and return how sure they are."""
+        fringes = np.zeros(len(self.weights))
+        fringes[folded] = self.fringes[folded]
+        levels = means(self.integrals(group, span))
+        seen, levels = group[np.isfinite(levels)], levels[np.isfinite(levels)]
+        if not fringes[seen].any():
+            return 1.0
+        counts, trust = self.geometry[seen].counts(levels, (fringes / self.weights)[seen])
+        self.values[span, seen] += counts * fringes[seen]
+        return trust
 
     def repair(self, group: np.ndarray) -> None:
         chords = group[group < len(self.fringes)]
@@ -118,19 +147,8 @@ class _Mending:
         values, geometry = self.integrals(group)[rows] / units, self.geometry[group]
         scale = np.outer(units, units) / np.median(units) ** 2
         narrow, broad = (geometry.covariance(length) / scale for length in (_NARROW, _BROAD))
-
-        def expect(chord: int, times: slice, offsets: np.ndarray) -> np.ndarray:
-            count = np.isfinite(values[times]).sum(axis=0)
-            seen = count > count[chord] / 2
-            if not count[chord] or seen.sum() < _FEWEST_LINES:
-                return np.ones(len(offsets))
-            levels = np.nansum(values[times], axis=0) / np.maximum(count, 1) * units
-            trials = levels[chord] - offsets * units[chord]
-            likelihood = geometry[seen].likelihood(levels[seen], seen[:chord].sum(), trials)
-            # Short parts in a row would count one flaw of the model many times.
-            return likelihood ** min(1.0, count[chord] / 16)
-
-        offsets, jumps, flaws = repair(values, Lines(len(chords), whole, narrow, broad), expect)
+        lines = Lines(len(chords), whole, narrow, broad)
+        offsets, jumps, flaws = repair(values, lines, partial(_expect, geometry, values, units))
         self.values[np.ix_(rows, chords)] -= offsets * sizes
         sizes = np.ones(len(chords)) if whole else sizes
         self.jumps += [
@@ -143,7 +161,7 @@ class _Mending:
     def check_gains(self, group: np.ndarray) -> None:
         """Leave out, one by one, the lines whose levels no smooth profile explains."""
         integrals = self.integrals(group)
-        glow = np.nan_to_num(block_means(integrals.T, len(group))[0])
+        glow = np.nan_to_num(means(integrals.T))
         bright = integrals[glow > 0.3 * np.quantile(glow, 0.98)]
         # A line that is often missing has its level from other times than the rest.
         kept = np.flatnonzero(np.isfinite(bright).sum(axis=0) > 0.8 * len(bright))

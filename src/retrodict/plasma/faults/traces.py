@@ -9,10 +9,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from retrodict.errors import InputError
-from retrodict.plasma.faults.evidence import Lines
-from retrodict.plasma.faults.fringes import MOST_LINES, Jump, is_wrapped, repair, unwrap
+from retrodict.plasma.faults.evidence import MOST_LINES, Lines
+from retrodict.plasma.faults.fringes import Jump, repair
 from retrodict.plasma.faults.glitches import Flaw, flat_stretches, leave_out
-from retrodict.plasma.faults.search import block_means
+from retrodict.plasma.faults.series import block_means, spans
+from retrodict.plasma.faults.wrapping import is_wrapped, unwrap
 from retrodict.plasma.shot import FAULTS, JUMPS
 
 MAX_READINGS = 200_000_000
@@ -27,7 +28,7 @@ def repair_fringes(traces: Any, fringe: ArrayLike | None = None) -> tuple[Any, p
         array of (time, chord); or an xarray Dataset or DataArray with a "time" dimension.
         Give the chords in spatial order.
     fringe : one fringe in the traces' unit, for all chords or for each. Without it, offsets of
-        any size above a sixteenth of the signal are fitted.
+        any size above a twelfth of the signal are fitted.
 
     Returns
     -------
@@ -37,8 +38,13 @@ def repair_fringes(traces: Any, fringe: ArrayLike | None = None) -> tuple[Any, p
     """
     table, rebuild = _opened(traces)
     values = _checked(table)
-    repaired, jumps = _repair_array(values, _fringes(fringe, values.shape[1]))
-    return rebuild(repaired), jump_table(jumps, table.index.to_numpy(), list(table.columns))
+    fringes, jumps = _fringes(fringe, values.shape[1]), []
+    alive = np.flatnonzero(spans(values) > 0)
+    for group in np.array_split(alive, -(-len(alive) // MOST_LINES)) if len(alive) else ():
+        sizes = None if fringes is None else fringes[group]
+        values[:, group], found = _repair_group(values[:, group], sizes)
+        jumps += [jump._replace(column=group[jump.column]) for jump in found]
+    return rebuild(values), jump_table(jumps, table.index.to_numpy(), list(table.columns))
 
 
 def _opened(traces: Any) -> tuple[pd.DataFrame, Callable[[np.ndarray], Any]]:
@@ -116,36 +122,32 @@ def _fringes(fringe: ArrayLike | None, chords: int) -> np.ndarray | None:
     return np.broadcast_to(sizes.astype(float), chords)
 
 
-def _repair_array(values: np.ndarray, fringes: np.ndarray | None) -> tuple[np.ndarray, list[Jump]]:
+def _repair_group(values: np.ndarray, fringes: np.ndarray | None) -> tuple[np.ndarray, list[Jump]]:
     """The repaired values (time, chord), and their jumps. Columns side by side are neighbours."""
-    repaired, jumps = values.copy(), []
-    alive = np.flatnonzero(np.fmax.reduce(values) > np.fmin.reduce(values))
-    for group in np.array_split(alive, -(-len(alive) // MOST_LINES)) if len(alive) else ():
-        part = values[:, group]
-        units = rough_unit(part) if fringes is None else fringes[group]
-        part = part / units
-        if fringes is not None and (wrapped := is_wrapped(part)).any():
-            unwrap(part, wrapped)
-        # Phase may fall as the density rises.
-        sign = np.sign(np.median(np.nanmean(part, axis=0))) or 1.0
-        clean = sign * part
-        leave_out(clean, flat_stretches(clean, 0.0))
-        apart = np.subtract.outer(*[np.arange(len(group))] * 2)
-        narrow, broad = (np.exp(-((apart / length) ** 2) / 2) for length in (1, 2))
-        offsets, found, flaws = repair(clean, Lines(len(group), fringes is not None, narrow, broad))
-        part = values[:, group] if fringes is None or not wrapped.any() else part * units
-        part -= sign * offsets * units
-        leave_out(part, flaws)
-        repaired[:, group] = part
-        sizes = sign * (units if fringes is None else np.ones(len(group)))
-        jumps += [Jump(int(group[c]), at, size * sizes[c], p) for c, at, size, p in found]
-    return repaired, jumps
+    units = rough_unit(values) if fringes is None else fringes
+    turns = values / units
+    if fringes is not None and (wrapped := is_wrapped(turns)).any():
+        for span in unwrap(turns, wrapped):
+            if span.start:  # Its counts cannot even be related to those before it.
+                turns[span, wrapped] = np.nan
+        values = np.where(wrapped, turns * units, values)
+    # Phase may fall as the density rises.
+    sign = np.sign(np.median(np.nansum(turns, axis=0))) or 1.0
+    turns *= sign
+    leave_out(turns, flat_stretches(turns, 0.0))
+    apart = np.subtract.outer(*[np.arange(len(units))] * 2)
+    narrow, broad = (np.exp(-((apart / length) ** 2) / 2) for length in (1, 2))
+    offsets, jumps, flaws = repair(turns, Lines(len(units), fringes is not None, narrow, broad))
+    repaired = values - sign * offsets * units
+    leave_out(repaired, flaws)
+    scale = sign * (units[0] if fringes is None else 1.0)
+    return repaired, [jump._replace(size=jump.size * scale) for jump in jumps]
 
 
 def rough_unit(values: np.ndarray) -> np.ndarray:
-    """What stands in for each chord's unknown fringe: an eighth of a large signal."""
+    """What stands in for each chord's unknown fringe: a sixth of a large signal."""
     peaks = np.nan_to_num(np.fmax.reduce(np.abs(block_means(values, 4))))
-    return np.full(len(peaks), np.quantile(peaks, 0.75, method="nearest") / 8 or 1.0)
+    return np.full(len(peaks), np.quantile(peaks, 0.75, method="nearest") / 6 or 1.0)
 
 
 def jump_table(jumps: list[Jump], time: np.ndarray, names: Sequence[Any]) -> pd.DataFrame:
