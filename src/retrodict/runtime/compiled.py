@@ -1,3 +1,16 @@
+"""JAX's cache of compiled code."""
+
+import os
+import sys
+import warnings
+
+import platformdirs
+
+
+def keep_compiled_code() -> None:
+    """Keep it in the user's cache folder, unless they have chosen otherwise. Imports no JAX."""
+    # Without a usable cache JAX compiles as usual, and would warn of it for every function.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     # A JAX yet to be imported reads these variables, and so do workers.
     default = platformdirs.user_cache_path("retrodict") / "jax"
     folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(default))
