@@ -137,7 +137,8 @@ def _rates(rates: pd.DataFrame) -> Chart:
     panels = []
     for measure, target in answers.TARGETS.items():
         rows = rates[rates["measure"] == measure]
-        place, low, rate, high = np.arange(len(rows)), *100 * rows[["low", "rate", "high"]].values.T
+        place = np.arange(len(rows))
+        low, rate, high = 100 * rows[["low", "rate", "high"]].values.T
         marks = [
             Mark("spans", 100 * np.array(target), colour=BLUE, alpha=0.12),
             segments([low, high], [place, place]),
@@ -187,7 +188,8 @@ def _coverage(shots: pd.DataFrame) -> Row:
         if len(rows := plain[plain["instruments"] == name]):
             covered = 100 * rows[[f"covered_{level}" for level in LEVELS]].fillna(0).mean()
             curves.append(Mark("line", LEVELS, covered.values, colour, size=2, label=name))
-            spreads.append(Mark("dots", *100 * rows[["spread", "error"]].values.T, colour, 0.6, 5))
+            x, y = 100 * rows[["spread", "error"]].values.T
+            spreads.append(Mark("dots", x, y, colour, 0.6, 5))
     ends = 100 * np.array([plain["spread"].min(), plain["spread"].max()])
     stated, error = (
         Axis("posterior sd (% of the peak)", log=True),

@@ -70,7 +70,7 @@ class Plasma:
         """
         grid = Grid.checked(density, time=time, z=z, y=y, x=x)
         centre = grid.centre.real, grid.centre.imag
-        own = {"peak": grid.peak, "separatrix": grid.separatrix, "offset": centre}
+        own: dict[str, Any] = {"peak": grid.peak, "separatrix": grid.separatrix, "offset": centre}
         return cls(grid, **own | features)
 
     @classmethod
