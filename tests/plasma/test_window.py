@@ -7,19 +7,23 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import ndtri
 
 import retrodict as rd
 from retrodict import plasma
 from retrodict.gradient.chains import Goal, run_chains
-from retrodict.plasma import Mode, Plasma, preset
-from retrodict.plasma.block import CHAINS
+from retrodict.plasma import Mode, Plasma, preset, review
+from retrodict.plasma.block import CHAINS, Block
 from retrodict.plasma.cut import Cutter
 from retrodict.plasma.learn import learn
 from retrodict.plasma.machine import parse_machine
 from retrodict.plasma.plan import Planner
+from retrodict.plasma.quick import glance
 from retrodict.plasma.sampler import WindowTarget
+from retrodict.plasma.scan import Detail, scan_modes
 from retrodict.plasma.shot import Shot
-from retrodict.plasma.synthetic import measure
+from retrodict.plasma.synthetic import measure, random_plasma, shot_of
+from retrodict.plasma.window import conditional
 from retrodict.results.diagnostics import ess
 
 MACHINE = parse_machine(preset())
@@ -86,6 +90,68 @@ def test_the_expansion_has_the_posteriors_gradient(fit):
     expansion = replace(fit, peak=replace(fit.peak, position=z[8:])).expansion
     error = jax.jit(jax.grad(fit.window.log_density))(z)[8:] - expansion.gradient
     assert error @ np.linalg.solve(expansion.precision, error) < 0.5
+
+
+def test_the_metric_of_some_amplitudes_is_part_of_the_whole(fit):
+    window, linear = fit.window, fit.expansion.linear
+    design = jax.jit(jax.jacfwd(lambda z: window.coefficients(window.motion(z))))(fit.z)[..., 8:]
+    white = np.einsum("tcl,ctz->tlz", fit.expansion.jacobian, design).reshape(-1, 232)
+    exact, among = white.T @ white + np.eye(232), np.arange(1, 232, 3)
+    np.testing.assert_allclose(fit.expansion.precision, exact, atol=1e-6)
+    part = jax.jit(window.project)(linear, fit.held, among)[0]
+    np.testing.assert_allclose(part, exact[among][:, among], atol=1e-6)
+
+
+@pytest.mark.parametrize("mode", [0, 1])
+def test_a_scan_gives_the_linearised_evidence(fit, mode):
+    window, linear = fit.window, fit.expansion.linear
+    scan = scan_modes(window, linear, fit.held, [mode], Detail(bins=8, terms=20))[mode]
+
+    def evidence(frequency, scale):
+        held = fit.held.copy()
+        held[mode::4] = frequency, scale
+        precision, pull = map(np.asarray, conditional(window, linear, held)[:2])
+        return (pull @ np.linalg.solve(precision, pull) - np.linalg.slogdet(precision)[1]) / 2
+
+    frequencies, scales = (ndtri((edges[1:] + edges[:-1]) / 2) for edges in scan[:2])
+    for row, column in [(3, 4), (20, 9), (30, 12)]:
+        exact = evidence(frequencies[row], scales[column]) - evidence(0, -20)
+        assert scan.log_evidence[row, column] == pytest.approx(exact, rel=0.02, abs=0.1)
+
+
+def test_a_double_humped_profile_is_not_taken_for_a_standing_mode():
+    humped = random_plasma(25)
+    assert (humped.profile, humped.modes) == ("double-humped", ())
+    values = shot_of(humped, MACHINE, times=72, interval=2e-6, seed=0).values[20:52].copy()
+    values[:, 22:] = np.nan
+    stretch = stretch_of(values)
+    for fitted in (learn, glance):
+        assert fitted(stretch.window(slice(32), 32), stretch.floor).held[4:].max() < 1.5
+
+
+def test_an_uncertain_gain_is_fitted_and_does_not_become_plasma():
+    text = preset().replace('name = "chord06",', 'name = "chord06", calibration_sd = 0.1,')
+    values = measure(ROTOR, MACHINE, TIME)
+    values[:, 5] *= 1.15
+    stretch = cutter_of(values, machine=parse_machine(text)).stretch(slice(32))
+    fit = learn(stretch.window(slice(32), 32), stretch.floor)
+    gain = np.exp(fit.expansion.coefficients[fit.window.field.slow - 1])
+    np.testing.assert_allclose(gain, 1.15, atol=0.03)
+    assert list(fit.scans) == [1]
+    assert not review.misses(fit, stretch.floor)
+    assert review.shortcut_error(fit.window, fit.z) < review.SHORTCUT_LIMIT
+
+
+@pytest.mark.parametrize(("blind", "least", "most"), [(54, 0, 0), (14, 0.2, 0.8)])
+def test_a_quick_look_shows_both_directions_only_where_both_fit(blind, least, most):
+    values = measure(ROTOR, MACHINE, TIME)
+    values[:, blind:] = np.nan
+    (piece,) = Block.of(cutter_of(values[:24], TIME[:24]), 0, seed=0, ess=100, quick=True).pieces()
+    frequency = piece["mode_frequency"][12, :, 1]
+    assert least <= (frequency > 0).mean() <= most
+    assert np.median(np.abs(frequency)) == pytest.approx(28e3, rel=0.05)
+    assert piece["mode_amplitude"][12, :, 1].mean() == pytest.approx(0.2, rel=0.15)
+    assert not piece["mixed"].any()
 
 
 def test_a_steady_plasma_keeps_one_window_and_a_collapse_shortens_those_around_it():
