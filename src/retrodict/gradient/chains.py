@@ -1,5 +1,6 @@
 """The schedule of one target's chains: warm up, draw, judge, and warm up again if that pays."""
 
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -65,10 +66,8 @@ class _Run:
     def sweep(self, calls: int, gain: float = 0.0) -> Trace:
         self.tuning, traces = self.tuning._replace(gain=gain), []
         for _ in range(calls):
-            seed = int(self.rng.integers(2**63))
-            answer = self.checkpoints.remember(
-                "tuning" if gain else "sweeps", lambda seed=seed: self._advance(seed)
-            )
+            compute = functools.partial(self._advance, int(self.rng.integers(2**63)))
+            answer = self.checkpoints.remember("tuning" if gain else "sweeps", compute)
             trace = Trace(*(answer[name] for name in Trace._fields))
             self.positions = trace.position[:, -1]
             self.tuning = self.tuning._replace(step_size=float(answer["next_step_size"]))

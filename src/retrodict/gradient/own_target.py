@@ -20,7 +20,8 @@ def sample(
     """Sample problems that differ in their data alone, and so share their compiled code."""
     results, streams = [], np.random.default_rng(seed).spawn(len(problems))
     for problem, rng in zip(problems, streams, strict=True):
-        run = run_chains(*problem.hmc_start(chains, rng), goal, rng, checkpoints)
+        target, starts = problem.hmc_start(chains, rng)
+        run = run_chains(target, starts, goal, rng, checkpoints)
         mixing = verdict.Mixing(run.ess.min(), math.inf, run.rhat.max(), run.rhat_limit)
         results.append(
             Result.from_draws(

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -62,7 +62,7 @@ class MovingFrame(NamedTuple):
 class PartialFrame(NamedTuple):
     """A frame for the coordinates that the data inform. The others keep their prior."""
 
-    informed: jax.Array
+    informed: np.ndarray | jax.Array
     """Their indices."""
     inner: MovingFrame
 
@@ -77,7 +77,7 @@ class PartialFrame(NamedTuple):
 
     def _within(self, fn: Callable, values: jax.Array) -> jax.Array:
         part = values.at[self.informed]
-        promises = {"unique_indices": True, "mode": "promise_in_bounds"}
+        promises: dict[str, Any] = {"unique_indices": True, "mode": "promise_in_bounds"}
         return part.set(fn(part.get(**promises)), **promises)
 
 

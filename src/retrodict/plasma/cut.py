@@ -69,14 +69,19 @@ class Cutter:
     def floor(self) -> np.ndarray:
         """Each line's least noise: the white part of its spectrum in the quieter stretches, or
         what it reads when there is no plasma."""
-        values, length = np.nan_to_num(self.filled), min(32, len(self.filled))
-        pieces = values[: len(values) // length * length].reshape(-1, length, values.shape[1])
-        spectra = np.abs(fft.dct(pieces, axis=1, norm="ortho"))[:, length // 2 :]
-        floor = np.quantile(np.median(spectra, axis=1) / 0.6745, 0.25, axis=0)
+        floor = np.zeros(self.lines.shape[1])
+        for line, trace in enumerate(self.lines.T):
+            # Only its own samples, since bridged ones are smooth.
+            if (length := min(32, len(own := trace[np.isfinite(trace)]))) > 1:
+                pieces = own[: len(own) // length * length].reshape(-1, length)
+                spectra = np.abs(fft.dct(pieces, norm="ortho"))[:, length // 2 :]
+                floor[line] = np.quantile(np.median(spectra, axis=1) / 0.6745, 0.25)
         dark = self.size < _DARK * _largest(self.size)
         if dark.sum() >= 8:
             empty = readings(self.machine, np.ones(1), np.zeros((1, len(floor))))
-            floor = np.fmax(floor, np.sqrt(((self.filled[dark] - empty) ** 2).mean(axis=0)))
+            squares = np.ma.masked_invalid((self.lines[dark] - empty) ** 2)
+            floor = np.maximum(floor, np.sqrt(squares.mean(axis=0).filled(0)))
+        values = np.nan_to_num(self.filled)
         for _, part in columns(self.machine):
             floor[part] = np.maximum(
                 floor[part], _LEAST_NOISE * _largest(np.abs(values[:, part]).max(axis=1)) or 1
@@ -89,9 +94,9 @@ class Cutter:
         return np.linspace(-highest, highest, _FREQUENCY_BINS * self.capacity + 1)
 
     def stretch(self, times: slice) -> Stretch:
-        series = self.shot.time, self.shot.values, self.filled, self.size
+        time, values = self.shot.time[times], self.shot.values[times]
         constants = self.floor, self.frequency_edges, self.averaged
-        return Stretch(self.machine, *(values[times] for values in series), *constants)
+        return Stretch(self.machine, time, values, self.filled[times], self.size[times], *constants)
 
 
 def around(core: range, length: int, within: range) -> slice:

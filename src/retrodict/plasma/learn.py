@@ -180,7 +180,8 @@ def find_modes(fit: Fit, window: Window, detail: Detail) -> Fit:
     """Set each mode to its most probable frequency and scale, the best supported first."""
     linear = (fit.expansion if window is fit.window else expand(window, fit.z)).linear
     held, modes = fit.held.copy(), window.field.modes
-    waiting, found, pending = list(range(modes)), {}, []
+    waiting, found = list(range(modes)), {}
+    pending: list[int] = []
     while waiting or pending:
         # The last mode found is scanned again, as the grid is fine only about a known frequency.
         scans = scan_modes(window, linear, held, waiting + pending, detail)
