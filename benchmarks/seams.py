@@ -23,21 +23,21 @@ PLASMA = Plasma(offset=(-0.03, 0.02), wobble=(0.015, 3e3), modes=(MODE,))
 PRESENT = 0.04  # Phase and frequency are judged where the amplitude is above this.
 
 
-def errors(rec):
+def errors(rec, truth):
     """Each quantity's draws less the truth, (draw, time); NaN where it means nothing."""
-    time = rec.time.values
-    present = np.where(MODE.amplitude_at(time) > PRESENT, 1, np.nan)
-    lag = np.angle(np.exp(1j * (rec.mode_phase.sel(mode=2).values - MODE.angle(time))))
-    frequency = rec.mode_frequency.sel(mode=2).values - MODE.frequency_at(time)
+    time, (mode,) = rec.time.values, truth.modes
+    present = np.where(mode.amplitude_at(time) > PRESENT, 1, np.nan)
+    lag = np.angle(np.exp(1j * (rec.mode_phase.sel(mode=2).values - mode.angle(time))))
+    frequency = rec.mode_frequency.sel(mode=2).values - mode.frequency_at(time)
     return {
-        "amplitude": rec.mode_amplitude.sel(mode=2).values - MODE.amplitude_at(time),
+        "amplitude": rec.mode_amplitude.sel(mode=2).values - mode.amplitude_at(time),
         "frequency (kHz)": present * frequency / 1e3,
         "phase (rad)": present * lag,
-        "centre x (mm)": 1e3 * (rec.centre.values - PLASMA.centre(time))[..., 0],
-        "centre y (mm)": 1e3 * (rec.centre.values - PLASMA.centre(time))[..., 1],
+        "centre x (mm)": 1e3 * (rec.centre.values - truth.centre(time))[..., 0],
+        "centre y (mm)": 1e3 * (rec.centre.values - truth.centre(time))[..., 1],
         "density (%)": 100
-        * (rec.density([0.25], [0.1]).values[..., 0] - PLASMA.density(0.25, 0.1, time))
-        / PLASMA.peak,
+        * (rec.density([0.25], [0.1]).values[..., 0] - truth.density(0.25, 0.1, time))
+        / truth.peak,
     }
 
 
@@ -48,12 +48,12 @@ def cut(rec):
     return replace(rec, index=index)
 
 
-def figures(rec):
+def figures(rec, truth):
     seam = np.diff(rec.index["window"]) > 0
     share = rec.index["share"].values
     overlap = (share[1:] > 0) | (share[:-1] > 0) | seam
-    rows, hard = {}, errors(cut(rec))
-    for name, error in errors(rec).items():
+    rows, hard = {}, errors(cut(rec), truth)
+    for name, error in errors(rec, truth).items():
         sd = error.std(axis=0)
         steps, cuts = (np.abs(np.diff(e.mean(axis=0))) / sd[1:] for e in (error, hard[name]))
         low, high = np.quantile(error[:, np.isfinite(sd)], [0.05, 0.95], axis=0)
@@ -71,7 +71,7 @@ def figures(rec):
 def plot(rec, path):
     from matplotlib.figure import Figure
 
-    time, joined, hard = 1e6 * rec.time.values, errors(rec), errors(cut(rec))
+    time, joined, hard = 1e6 * rec.time.values, errors(rec, PLASMA), errors(cut(rec), PLASMA)
     figure = Figure(figsize=(11, 13), layout="constrained")
     top, *panels = figure.subplots(1 + len(joined), sharex=True)
     low, median, high = rec.quantiles["mode_amplitude"].sel(mode=2)
@@ -104,6 +104,8 @@ if __name__ == "__main__":
             out=folder / "run",
             ess=options.ess,
         )
-        print(rec.summary(), figures(rec).to_string(float_format="{:.2g}".format), sep="\n\n")
+        print(
+            rec.summary(), figures(rec, PLASMA).to_string(float_format="{:.2g}".format), sep="\n\n"
+        )
         if options.plot:
             plot(rec, options.plot)

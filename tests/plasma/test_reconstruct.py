@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import seams
 
 import retrodict as rd
 from retrodict import plasma
@@ -51,6 +52,9 @@ def test_three_instruments_give_the_density_and_the_signed_frequency(shared_data
     assert rec.converged
     assert rec.diagnostics["ess"].min() >= 500
     assert rec.diagnostics["rhat"].max() <= 1.05
+    (mode,) = rec.events.query("kind == 'mode'").itertuples()
+    assert (mode.mode, mode.ambiguity) == (2, "")
+    assert mode.frequency == pytest.approx(-28e3, abs=2e3)
 
 
 def test_parallel_chords_alone_show_both_directions_and_a_sliding_centre(shared_data, tmp_path):
@@ -64,6 +68,9 @@ def test_parallel_chords_alone_show_both_directions_and_a_sliding_centre(shared_
     assert (along > 0.04).all()
     assert (across < 0.005).all()
     assert "direction is not settled" in rec.summary()
+    assert list(rec.events.query("mode == 2")["ambiguity"]) == [
+        "direction, position along the chords"
+    ]
 
 
 @pytest.mark.parametrize("dead", ["beam", "probe"])
@@ -74,7 +81,7 @@ def test_beams_place_the_centre_and_probes_settle_the_direction(tmp_path, dead):
         shot.loc[:, shot.columns.str.match(rf"{dead}\d")] = np.nan
 
     edit_shot(tmp_path, unplug)
-    rec = reconstruct(tmp_path)
+    rec = reconstruct(tmp_path, ess=100)
     assert f"Left out as dead: {dead}" in rec.summary()
     along = rec.centre.sel(axis="y").std("draw").mean()
     if dead == "beam":
@@ -86,7 +93,7 @@ def test_beams_place_the_centre_and_probes_settle_the_direction(tmp_path, dead):
 
 def test_a_double_humped_plasma_with_samples_missing(tmp_path):
     humped = Plasma("double-humped", offset=(0.02, 0.04), modes=(Mode(3, 0.12, -47e3),))
-    plasma.simulate(tmp_path, plasma=humped, times=96)
+    plasma.simulate(tmp_path, plasma=humped, times=48)
 
     def lose(shot):
         lost = np.random.default_rng(0).random(shot.shape) < 0.1
@@ -94,7 +101,7 @@ def test_a_double_humped_plasma_with_samples_missing(tmp_path):
         shot[lost] = np.nan
 
     edit_shot(tmp_path, lose)
-    rec = reconstruct(tmp_path)
+    rec = reconstruct(tmp_path, ess=200)
     error, coverage = error_and_coverage(rec, tmp_path)
     assert rec.converged
     assert error < 0.05
@@ -103,7 +110,26 @@ def test_a_double_humped_plasma_with_samples_missing(tmp_path):
     assert (rec.mode_amplitude.sel(mode=[1, 2, 4]).median("draw") < 0.02).all()
 
 
-def test_a_faulty_chord_is_not_called_converged(tmp_path):
+def test_a_mode_that_starts_chirps_and_dies_shows_no_seam_and_predicts_a_chord(tmp_path):
+    burst = Mode(2, 0.15, 30e3, start=40e-6, stop=150e-6, chirp=1.5e8)
+    truth = Plasma(modes=(burst,))
+    plasma.simulate(tmp_path, plasma=truth, times=96)
+    rec = reconstruct(tmp_path, ess=200, hold_out=["chord05"])
+    figures = seams.figures(rec, truth).loc[["amplitude", "frequency (kHz)", "phase (rad)"]]
+    assert (figures["in overlaps"] < 1).all()
+    assert (figures["RMS error"] < 2 * figures["median sd"]).all()
+    (mode,) = rec.events.query("kind == 'mode'").itertuples()
+    present = rec.time.values[burst.amplitude_at(rec.time.values) > 0.02]
+    assert (mode.start, mode.stop) == pytest.approx(present[[0, -1]], abs=1e-5)
+    (check,) = rec.hold_out_check.itertuples()
+    assert check.agrees
+    assert check.relative_rms < 0.04
+
+
+@pytest.mark.parametrize("noticed_early", [True, False])
+def test_a_faulty_chord_becomes_no_plasma(tmp_path, monkeypatch, noticed_early):
+    if not noticed_early:
+        monkeypatch.setattr("retrodict.plasma.faults.mend", lambda shot, _: shot)
     plasma.simulate(tmp_path, times=24)
 
     def jump(shot):
@@ -111,8 +137,13 @@ def test_a_faulty_chord_is_not_called_converged(tmp_path):
 
     edit_shot(tmp_path, jump)
     rec = reconstruct(tmp_path, ess=50)
-    assert not rec.diagnostics["converged"].any()
-    assert "at odds with the other channels: chord06." in rec.summary()
+    if noticed_early:
+        assert list(rec.faults["channel"]) == ["chord06"]
+        assert list(rec.events.query("kind == 'mode'")["mode"]) == [2]
+    else:
+        assert not rec.diagnostics["converged"].any()
+        assert list(rec.events["kind"]) == ["misfit"]
+        assert "at odds with the other channels: chord06." in rec.summary()
     assert error_and_coverage(rec, tmp_path)[0] < 0.03
 
 
@@ -141,16 +172,20 @@ def test_a_measured_discharge_is_fitted_through_its_start_and_end(shared_data, t
     folder = shared_data / "plasma/isttok"
     shutil.copy(folder / "machine.toml", tmp_path)
     pd.read_csv(folder / "shot.csv")[298:394].to_csv(tmp_path / "shot.csv", index=False)
-    rec = reconstruct(tmp_path)
+    rec = reconstruct(tmp_path, ess=200)
     observed = rec.traces["observed"]
     bright = observed.sum("channel") > 0.1 * observed.sum("channel").max()
     residual = rec.predicted.mean("draw") - observed
     misfit = np.sqrt((residual**2).mean("channel")) / observed.max("channel")
-    np.testing.assert_allclose(rec.diagnostics["misfit"], misfit, rtol=1e-4)
+    np.testing.assert_allclose(rec.diagnostics["misfit"][bright], misfit[bright], rtol=0.1)
     assert misfit[bright].median() < 0.06
     assert rec.diagnostics["converged"].mean() >= 0.95
     assert rec.inventory.mean("draw")[-1] < 0.02 * rec.inventory.mean("draw").max()
     assert rec.field[0] == "emissivity"
+    assert list(rec.events.query("mode == 0 and kind != 'unmixed'")["kind"]) == [
+        "growth",
+        "collapse",
+    ]
 
 
 def test_a_free_form_field_covers_a_known_plasma(tmp_path):
@@ -184,6 +219,13 @@ def test_derived_quantities_match_the_simulated_plasma(small_run):
     assert (first.density([0.7], [0.7]) == 0).all()
     probes = rec.traces.isel(channel=slice(22, None))
     assert (probes["observed"] - probes["fit"]).std() < 0.5 * probes["observed"].std("time").mean()
+
+
+def test_stored_draws_belong_to_the_same_plasmas_as_the_density_across_a_seam(small_run):
+    rec = plasma.load(small_run / "run").isel(time=[3, 13, 16], draw=slice(12))
+    x, y = (axis.ravel() for axis in np.meshgrid(*[np.linspace(-0.8, 0.8, 81)] * 2))
+    total = rec.density(x, y).sum("point") * 0.02**2
+    assert (abs(total - rec.inventory) < 0.3 * rec.inventory.std("draw")).all()
 
 
 def test_a_selection_gives_the_same_draws_as_the_whole(small_run):

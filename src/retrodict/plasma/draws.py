@@ -107,8 +107,10 @@ def _describe(
 
 def _inventory(field: Field, rows: np.ndarray, basis: np.ndarray, batch: int) -> np.ndarray:
     """(time, draw). It is as slow as the profile, so a cubic through four times serves."""
-    knots = np.unique(np.round((len(rows) - 1) * (1 + np.polynomial.chebyshev.chebpts1(4)) / 2))
-    knots = knots.astype(int) if len(rows) > 2 * ORDERS else np.arange(len(rows))
+    knots = np.arange(len(rows))
+    if len(rows) > 2 * ORDERS:
+        shares = (1 + np.polynomial.chebyshev.chebpts1(ORDERS)) / 2
+        knots = knots[np.round((len(rows) - 1) * shares).astype(int)]
     totals = in_batches(functools.partial(_total, field), rows[knots], min(batch, 400))
     return totals if len(knots) == len(rows) else basis @ np.linalg.solve(basis[knots], totals)
 

@@ -134,6 +134,13 @@ def test_a_short_arc_is_given_no_frequency(constructed):
     assert "nan" not in rec.summary()
 
 
+def test_an_irregular_path_has_no_settled_frequency(constructed):
+    def story(piece, _, core, rng):
+        piece["centroid"] += rng.normal(0, 0.02, 2)
+
+    assert only(constructed(story, draws=20).finish().events).ambiguity == "frequency"
+
+
 def test_a_noisy_centroid_is_no_wobble(constructed):
     def story(piece, _, core, rng):
         piece["centroid"] += rng.normal(0, 0.01, 2)

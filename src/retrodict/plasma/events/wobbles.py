@@ -74,19 +74,21 @@ def _movements_in(line: Timeline, run: np.ndarray) -> Iterator[Event]:
         if chances[rows].max() < 0.5 or rows.stop - rows.start < line.machine.prior.window / 2:
             continue
         visible = seen[rows].any(axis=0)
-        frequency, turns = _frequency(line.time[run[rows]], path[rows][:, visible], line.interval)
+        time = line.time[run[rows]]
+        frequency, regular = _frequency(time, path[rows][:, visible], line.interval)
         size = (seen * offset * steepness)[rows].max()
-        drift = turns < _LEAST_TURNS
+        drift = abs(frequency) * np.ptp(time) < _LEAST_TURNS
         event = Event("wobble", 1, run[rows], chances[rows].max(), size)
         yield event._replace(frequency=np.nan if drift else frequency).doubted(
             direction=not (drift or visible.all()),
             position_along_the_chords=line.unplaced(run[rows]),
+            frequency=not (drift or regular),
             drift=drift,
         )
 
 
-def _frequency(time: np.ndarray, path: np.ndarray, interval: float) -> tuple[float, float]:
-    """The frequency of a path (time, one or two axes), and the turns that it makes.
+def _frequency(time: np.ndarray, path: np.ndarray, interval: float) -> tuple[float, bool]:
+    """The frequency of a path (time, one or two axes), and whether the path keeps to it.
 
     Any sinusoid about any mean obeys x(t − τ) + x(t + τ) = 2·cos(2πfτ)·x(t) + constant, so even
     part of a turn gives f. τ is near a quarter of a turn, where noise matters least.
@@ -102,4 +104,5 @@ def _frequency(time: np.ndarray, path: np.ndarray, interval: float) -> tuple[flo
     cosine = (middle * sides).sum() / (2 * (middle**2).sum() or 1)
     speed = np.arccos(np.clip(cosine, -1, 1)) / (2 * np.pi * lag * step)
     swept = path[:-lag, 0] @ path[lag:, -1] - path[:-lag, -1] @ path[lag:, 0]
-    return (speed if swept >= 0 else -speed), speed * (time[-1] - time[0])
+    regular = (sides - 2 * cosine * middle).var(axis=0).sum() < middle.var(axis=0).sum() / 2
+    return (speed if swept >= 0 else -speed), regular

@@ -6,8 +6,10 @@ h5py writes and opens these small files several times faster than a netCDF libra
 import io
 from pathlib import Path
 
+import h5netcdf
 import h5py
 import numpy as np
+import xarray as xr
 
 from retrodict.runtime.folder import atomic
 
@@ -52,10 +54,18 @@ def write_block(folder: Path, index: int, pieces: list[Piece]) -> None:
             block[name] = np.concatenate([piece[name] for piece in pieces])
     block_path(folder, index).parent.mkdir(exist_ok=True)
     (folder / SUMMARY).unlink(missing_ok=True)  # It describes the draws that are being replaced.
-    write_image(block_path(folder, index), image.getbuffer())
+    _write_image(block_path(folder, index), image.getbuffer())
 
 
-def write_image(path: Path, image: memoryview) -> None:
+def write_dataset(path: Path, dataset: xr.Dataset) -> None:
+    """Write netCDF. On a Dask worker, `to_netcdf` would ask the scheduler for a lock, and fail."""
+    image = io.BytesIO()
+    with h5netcdf.File(image, "w") as file:
+        dataset.dump_to_store(xr.backends.H5NetCDFStore(file, mode="w", lock=False))
+    _write_image(path, image.getbuffer())
+
+
+def _write_image(path: Path, image: memoryview) -> None:
     """Write a file that was built in memory: HDF5 does not recover from a full disk."""
     with atomic(path) as temporary:
         temporary.write_bytes(image)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from retrodict.plasma.store.blocks import write_image
+from retrodict.plasma.store.blocks import write_dataset
 
 if TYPE_CHECKING:
     from retrodict.plasma.cut import Cutter
@@ -41,9 +41,7 @@ def write_index(folder: Path, cutter: "Cutter", approximate: bool = False) -> No
         "raw": (("time", "channel"), shot.raw),
     }
     coords = {"time": ("time", shot.time, {"units": "s"}), "channel": list(shot.channels)}
-    write_image(
-        folder / _INDEX, xr.Dataset(variables, coords, attributes).to_netcdf(engine="h5netcdf")
-    )
+    write_dataset(folder / _INDEX, xr.Dataset(variables, coords, attributes))
 
 
 def read_index(folder: Path) -> xr.Dataset:

@@ -28,7 +28,7 @@ def join(folder: Path) -> None:
     if missing := _missing(folder, index):
         raise InputError(f"{folder}: {missing} times are still to do. Run it again to resume.")
     summary = _joined(folder, index).drop_vars(list(index.data_vars)).drop_attrs(deep=False)
-    blocks.write_image(folder / blocks.SUMMARY, summary.to_netcdf(engine="h5netcdf"))
+    blocks.write_dataset(folder / blocks.SUMMARY, summary)
 
 
 def keep_summaries(folder: Path) -> None:

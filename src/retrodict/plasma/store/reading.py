@@ -65,7 +65,7 @@ def _visits(folder: Path, table: xr.Dataset) -> Iterator[tuple[Visit, tuple]]:
     pieces = np.r_[earlier, earlier[share > 0] + 1]
     ranked = np.argsort(pieces, kind="stable")
     runs = np.split(ranked, np.flatnonzero(np.diff(pieces[ranked])) + 1)
-    for index, group in groupby(runs, lambda run: home[pieces[run[0]], 0]):
+    for index, group in groupby(runs, lambda run: int(home[pieces[run[0]], 0])):
         with open_block(folder, index) as block:
             for run in group:
                 piece, times = pieces[run[0]], rows[run]
