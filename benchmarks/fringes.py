@@ -178,7 +178,7 @@ def speed():
 STUDIES = [jumps, clean, pellets, without_geometry, without_fringe, others, wrapped]
 
 if __name__ == "__main__":
-    count, first = (int(word) for word in (sys.argv[1:3] + ["200", "1000"][len(sys.argv) - 1 :]))
+    count, first = (int(word) for word in (sys.argv[1:3] + ["200", "5000"][len(sys.argv) - 1 :]))
     for study in STUDIES:
         if study.__name__ in sys.argv[3:] or not sys.argv[3:]:
             total = Counter()

@@ -98,6 +98,14 @@ def test_what_the_plasma_does_is_left_alone(plasma, change):
     assert np.array_equal(mended.values, shot.values)
 
 
+def test_steps_are_found_wherever_they_fall_in_a_long_shot():
+    samples = 190 + 53 * np.arange(14)
+    shot = shots([jump(chord, 1, sample) for chord, sample in enumerate(samples)], times=1000)[1]
+    mended = mend(shot, MACHINE)
+    assert np.array_equal(mended.jumps.time, shot.time[samples])
+    assert mended.faults.empty
+
+
 def test_a_ramp_of_many_samples_is_found_in_averaged_traces():
     clean, shot = shots([jump(8, 2, 300, ramp=70)], times=800)
     mended = mend(shot, MACHINE)
@@ -154,7 +162,7 @@ def test_wrapped_phase_whose_count_cannot_be_known_is_refused():
         update={"chords": CHORDS_ALONE.interferometer.chords[5:8]}
     )
     machine = CHORDS_ALONE.model_copy(update={"interferometer": machine})
-    with pytest.raises(InputError, match="phase is wrapped.*from before the plasma"):
+    with pytest.raises(InputError, match=r"phase is wrapped.*from before the plasma"):
         mend(shot_of(PLASMA, machine, faults=WRAPS[5:8]), machine)
 
 
@@ -164,6 +172,7 @@ def test_wrapped_phase_whose_count_cannot_be_known_is_refused():
         (Fault("spike", "chord05", 0.3, 49.5 * STEP, 2 * STEP), 2),
         (Fault("spike", "beam2", -0.5, 49.5 * STEP), 1),
         (Fault("saturation", "chord04", 0.85), 110),
+        (Fault("dead", "chord07", 0, 49.5 * STEP, 6 * STEP), 6),
         (Fault("gain", "chord09", 0.75), 120),
     ],
     ids=lambda value: getattr(value, "kind", ""),
@@ -173,7 +182,7 @@ def test_other_faults_are_left_out_and_listed(fault, most):
     mended = mend(shot, MACHINE)
     assert mended.jumps.empty
     assert set(zip(mended.faults.channel, mended.faults.kind, strict=True)) == {
-        (fault.channel, fault.kind)
+        (fault.channel, fault.kind.replace("dead", "dropout"))
     }
     assert np.isnan(mended.values[shot.values != clean.values]).all()
     assert np.isnan(mended.values).sum() <= most

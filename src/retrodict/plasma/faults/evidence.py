@@ -6,7 +6,7 @@ fringes; where the fringe is unknown, in a sixth of the largest signal.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -19,6 +19,7 @@ FINE = 16  # Sizes are weighed on a grid of this many points to the unit.
 GRID = np.arange(-32 * FINE, 32 * FINE + 1) / FINE
 NEAR = 0.15  # An error this small leaves a count right.
 _BROKEN = 0.03  # The share of slips that are no whole number of fringes.
+_SHARES = 0.02, 0.07, 0.25, 0.8  # Of the plasma's level: how much its shape may suddenly change.
 _MOST_COMPANIONS = 6
 _TAILS = 12  # Degrees of freedom: the covariances are estimates.
 
@@ -160,29 +161,35 @@ def _plasma_changes(
     ripple = stretch.filled[start] - before
     scaled = usual + (np.outer(before, before) + np.outer(ripple, ripple)) / 4
     envelopes = lines.kinship[:, :, None] * lines.kinship[:, None, :]
-    shapes = [
-        share**2 * kind for share in (0.02, 0.07, 0.25, 0.8) for kind in (lines.narrow, lines.broad)
-    ]
+    shapes = np.concatenate([share**2 * np.array([lines.narrow, lines.broad]) for share in _SHARES])
     lumps = np.concatenate([share**2 * envelopes * lines.narrow for share in (0.15, 0.5)])
-    families = [
+    families: list[tuple[float, Any]] = [
         (0.6, [usual, local]),
         (0.3, [usual + nearby]),
         (0.1, [3 * usual, usual + np.diag(bold**2)]),
         (3 * sudden, [10 * usual, usual + unforetold, usual + misled]),
         (sudden / 2, [times * (usual + np.diag(np.diag(usual))) for times in (25, 250)]),
         (sudden / 2, [scaled, scaled + misled + unforetold, 2 * scaled + misled + nearby]),
-        (sudden / 2, [scaled + level**2 * shape for shape in shapes]),
+        (sudden / 2, scaled + level**2 * shapes),
         (sudden, usual + level**2 * lumps),
     ]
     if not lines.whole:
-        # Only its size marks such a slip, and in a restless plasma lone chords move far.
-        ends = stretch.filled[np.clip([start - 24, gap[1] + 24], 0, len(stretch.filled) - 1)]
-        trend = np.median(ends[1] - ends[0]) * (len(usual) > 2)
-        unrest = min(max(100 * np.mean(np.diag(nearby - 2 * usual)), 4 * trend**2), 0.7)
-        lone = np.eye(len(usual))[:, :, None] * np.eye(len(usual))
-        families.append((0.01 * len(lone), usual + nearby + unrest * lone))
+        families.append(
+            (0.01 * len(usual), usual + nearby + _lone(stretch, gap, nearby - 2 * usual))
+        )
     weights = np.concatenate([np.full(len(kin), min(w, 0.6) / len(kin)) for w, kin in families])
     return change.surprise[start], np.concatenate([kin for _, kin in families]), weights
+
+
+def _lone(stretch: Stretch, gap: Gap, unrest: np.ndarray) -> np.ndarray:
+    """Covariances under which one line moves by itself, as it may while the plasma is restless.
+
+    Without a known fringe, only its size tells a slip from such a move.
+    """
+    ends = stretch.filled[np.clip([gap[0] - 24, gap[1] + 24], 0, len(stretch.filled) - 1)]
+    trend = float(np.median(ends[1] - ends[0])) * (len(unrest) > 2) * (gap[1] - gap[0]) / 16
+    each = np.eye(len(unrest))
+    return np.clip(100 * np.diag(unrest).mean(), min(trend**2, 0.7), 0.7) * each[:, :, None] * each
 
 
 def _tableau(
@@ -204,7 +211,7 @@ def _with_company(
     table, each = table.copy(), np.arange(len(table))
     freed, line = np.zeros((len(table), len(company)), dtype=bool), np.full(len(table), chord)
     others, stories = np.arange(len(company)) != chord, []
-    for _ in range(1 + min(_MOST_COMPANIONS, np.count_nonzero(company) - 1)):
+    for _ in range(1 + min(_MOST_COMPANIONS, int(np.count_nonzero(company)) - 1)):
         row, pivot = table[each, line], table[each, line, line]
         table -= row[:, :, None] * row[:, None, :] / pivot[:, None, None]
         table[each, line] = table[each, :, line] = row / pivot[:, None]

@@ -34,18 +34,34 @@ def repair(
     offsets, jumps, flaws = np.zeros((len(values), lines.chords)), [], []
     for chord in range(lines.chords):
         parts = settle(values, chord, slips, lines, expect)
-        for part in filter(lambda part: part.jump, parts):
-            _, before, after, middle, verdict = part.slip
-            if after and not verdict.size:
-                # Only the levels show this slip, so its gap was not fitted to it.
-                before, after = max(before - _SPARE, 0), min(after + _SPARE, len(values) - 1)
-                middle = halfway(values, chord, (before, after))
-            offsets[before + 1, chord] += part.jump
-            jumps.append(Jump(chord, int(middle + 0.5), part.jump, part.probability))
-            if after > before + 1:
-                flaws.append(Flaw(chord, "ramp", slice(before + 1, after), part.jump))
+        for ramp, jump in _jumps(values, parts):
+            offsets[ramp.start, chord] += jump.size
+            jumps += [jump] if jump.size else []
+            flaws += [Flaw(chord, "ramp", ramp, jump.size)] if ramp.stop > ramp.start else []
         flaws += _doubts(parts)
     return offsets.cumsum(axis=0), jumps, flaws
+
+
+def _jumps(values: np.ndarray, parts: list[Part]) -> list[tuple[slice, Jump]]:
+    """A chord's jumps, each with the samples of its ramp. Those that overlap are one."""
+    found: list[tuple[slice, Jump]] = []
+    for part in filter(lambda part: part.jump, parts):
+        chord, before, after, middle, verdict = part.slip
+        if after and not verdict.size:
+            # Only the levels show this slip, so its gap was not fitted to it.
+            before, after = max(before - _SPARE, 0), min(after + _SPARE, len(values) - 1)
+            middle = halfway(values, chord, (before, after))
+        ramp, jump = (
+            slice(before + 1, after),
+            Jump(chord, int(middle + 0.5), part.jump, part.probability),
+        )
+        if found and before < found[-1][0].stop:
+            earlier, (_, sample, size, probability) = found.pop()
+            ramp = slice(min(earlier.start, ramp.start), after)
+            sample = (sample + jump.sample) // 2
+            jump = Jump(chord, sample, size + jump.size, probability * jump.probability)
+        found.append((ramp, jump))
+    return found
 
 
 def _doubts(parts: list[Part]) -> list[Flaw]:

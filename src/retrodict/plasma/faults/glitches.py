@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from retrodict.plasma.faults.changes import LEAST, Stretch, matched
-from retrodict.plasma.faults.series import runs, spans, spread
+from retrodict.plasma.faults.series import block_means, runs, spans, spread
 from retrodict.plasma.sampling_rate import bridged
 
 _SPIKE, _SHARED = 7.0, 3.5  # In local standard deviations.
@@ -43,6 +43,20 @@ def flat_stretches(values: np.ndarray, empty: float) -> list[Flaw]:
             Flaw(column, kind, slice(index[start], index[stop - 1] + 1), series[index[start]])
             for kind, start, stop in (_flats(series[index], empty) if len(index) else ())
         ]
+    return flaws + _dropouts(np.abs(values - empty))
+
+
+def _dropouts(signal: np.ndarray) -> list[Flaw]:
+    """Where one channel falls to nothing at once, or comes back so, while the others go on."""
+    total, peak = np.nansum(signal, axis=1), np.nanmax(block_means(signal, 4))
+    flaws = []
+    for column, trace in enumerate(signal.T):
+        for start, stop in runs((np.diff(trace) == 0) & (trace[1:] < 0.02 * peak)):
+            for lit, out in ((start - 1, start), (stop + 1, stop)):
+                sudden = 0 <= lit < len(trace) and trace[lit] > 0.1 * peak
+                if sudden and total[out] > 0.8 * (total[lit] - trace[lit]) > 0.2 * peak:
+                    flaws.append(Flaw(column, "dropout", slice(start, stop + 1), trace[lit]))
+                    break
     return flaws
 
 
@@ -52,7 +66,7 @@ def _flats(trace: np.ndarray, empty: float) -> list[tuple[str, int, int]]:
     idle, inner = np.abs(trace - empty) <= 0.05 * np.ptp(trace), counts[1:-1]
     found = []
     # A rail holds many more readings than the level beside it. A few coarse levels show nothing.
-    if len(counts) >= 8 or (inner == 1).all() and len(inner):
+    if len(counts) >= 8 or set(inner) == {1}:
         for end, beside in ((0, 1), (len(counts) - 1, -2)):
             if counts[end] > 3 * counts[beside] and not idle[level == end].any():
                 # Readings between clipped ones are those that noise happened to pull back.
@@ -82,6 +96,7 @@ def spikes(values: np.ndarray) -> list[Flaw]:
     unit = floor / LEAST
     scaled = values / unit
     bulge = unit * np.concatenate([_bulges(scaled, at) for at in range(0, len(values), _BLOCK)])
+    bulge, bridge = np.nan_to_num(bulge), bridge | np.isnan(bulge)
     noise = np.maximum(_upper_quartile(np.abs(bulge), bridge) / 1.15, least)
     found |= _lone(bulge, noise, 0 * bends) & (excess * bulge > bulge**2 / 2) & _peaks(bulge)
     found &= np.isfinite(values)
@@ -94,14 +109,14 @@ def spikes(values: np.ndarray) -> list[Flaw]:
 
 
 def _bulges(values: np.ndarray, start: int) -> np.ndarray:
-    """How far each sample of a block lies from where those about it put it."""
+    """How far each sample of a block lies from where those about it put it; NaN beside a step."""
     first = max(min(start - 16, len(values) - _BLOCK), 0)
     change = Stretch(values[first : start + _BLOCK + 16]).innovations()
     variance = spread(change.surprise) ** 2 + change.blindness + LEAST**2
     (bulge, error), step = (matched(change, variance, np.array(kind)) for kind in ([1, -1], [1]))
     # The edge of a step looks like half a spike.
     rival = ndimage.maximum_filter1d(np.abs(step[0] / step[1]), 3, axis=0)
-    bulge = np.where((rival < _SHARED) | (np.abs(bulge / error) > rival), bulge, 0)
+    bulge = np.where((rival < _SHARED) | (np.abs(bulge / error) > rival), bulge, np.nan)
     return np.pad(bulge[:-1], ((1, 1), (0, 0)))[start - first :][:_BLOCK]
 
 

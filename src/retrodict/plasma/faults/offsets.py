@@ -121,7 +121,7 @@ class _Baseline:
         glow = ranked[:, -1 - (others.shape[1] >= 4)] if others.size else np.ones(len(means))
         watched = np.isfinite(others).sum(axis=1) > others.shape[1] / 2
         self.dark = watched & (glow < _DARK * glow.max()) & np.isfinite(self.trace)
-        self.noise = _DRIFT + glow
+        self.noise = np.hypot(_DRIFT, glow)
 
     def _blocks(self, times: slice) -> np.ndarray:
         """The blocks with a reading that lie wholly in these times."""

@@ -54,20 +54,23 @@ class Scan:
         It is the earliest that outranks all that it could be an echo of. Time order matters,
         because a slip distorts the levels by which later changes are judged.
         """
+        if not self._rank.any():
+            return None
         starts = np.arange(self._rank.shape[2])
         marks = np.pad(weighed, ((0, 0), (1, max(WIDTHS)), (0, 0))).cumsum(axis=1)
         fresh = np.stack([marks[:, starts + width] == marks[:, starts] for width in WIDTHS], axis=1)
-        rank = self._rank * fresh * (starts < stop)[:, None]
+        rank = self._rank * fresh
         best = rank.max(axis=(0, 3))
         index, height = best.argmax(axis=0), best.max(axis=0)
-        if not height.any():
-            return None
         stops = starts + np.take(WIDTHS, index)
         near = np.maximum(starts - stops[:, None], starts[:, None] - stops) < ECHO
         # A ramp that is evident in the trace is hardly the echo of a later one.
         evident = (rank * self._evident).max(axis=(0, 1, 3)) == height
         rivals = near * height * np.where(evident[:, None] & (starts > stops[:, None]), 0.2, 1)
-        at = int(np.argmax((height > 0) & (height >= rivals.max(axis=1))))
+        peaks = np.flatnonzero((height > 0) & (height >= rivals.max(axis=1)) & (starts < stop))
+        if not len(peaks):
+            return None
+        at = int(peaks[0])
         view, chord = divmod(int(rank[:, index[at], at].argmax()), rank.shape[3])
         return Ramp(view, chord, at, WIDTHS[index[at]])
 
