@@ -43,3 +43,9 @@ rd.sample(rd.Problem({"a": rd.normal(0, 1)}, log_likelihood=lambda p: -p["a"] **
 assert not {"jax", "distributed"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_lazy_names_are_offered_for_completion():
+    from retrodict import plasma, report
+
+    assert "reconstruct" in dir(plasma) and "corner" in dir(report)

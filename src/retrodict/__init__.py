@@ -2,7 +2,7 @@
 
 from retrodict.lazy import exports
 
-__all__, __getattr__ = exports(
+__all__, __getattr__, __dir__ = exports(
     __name__,
     {
         "calibration": "check_calibration",

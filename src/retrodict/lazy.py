@@ -5,8 +5,10 @@ from importlib import import_module
 from typing import Any
 
 
-def exports(package: str, modules: dict[str, str]) -> tuple[list[str], Callable[[str], Any]]:
-    """A package's `__all__` and `__getattr__`, from the space-separated names in each module."""
+def exports(
+    package: str, modules: dict[str, str]
+) -> tuple[list[str], Callable[[str], Any], Callable[[], list[str]]]:
+    """`__all__`, `__getattr__` and `__dir__`, from the space-separated names in each module."""
     homes = {name: module for module, names in modules.items() for name in names.split()}
 
     def find(name: str) -> Any:
@@ -14,4 +16,4 @@ def exports(package: str, modules: dict[str, str]) -> tuple[list[str], Callable[
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         return getattr(import_module(f"{package}.{homes[name]}"), name)
 
-    return sorted(homes), find
+    return sorted(homes), find, lambda: sorted(homes)

@@ -2,4 +2,6 @@
 
 from retrodict.lazy import exports
 
-__all__, __getattr__ = exports(__name__, {"document": "Report", "show": "build corner save_movie"})
+__all__, __getattr__, __dir__ = exports(
+    __name__, {"document": "Report", "show": "build corner save_movie"}
+)
