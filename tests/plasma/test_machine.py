@@ -2,6 +2,7 @@ import math
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 from retrodict.errors import InputError
 from retrodict.plasma.instruments import Line
-from retrodict.plasma.machine import MAX_CHANNELS, parse_machine, read_machine
+from retrodict.plasma.machine import MAX_CHANNELS, Machine, parse_machine, read_machine
 
 MACHINE = """
 name = "test"
@@ -167,3 +168,19 @@ def test_the_manuals_machine_files_are_valid():
     assert parse_machine(plain).channels == ("chord1", "chord2", "beam1", "probe1", "probe2")
     machine, _ = parse_machine(raw + override).for_shot("47230")
     assert [channel.scale for channel in machine.enabled] == [-6.1, None, 40]
+
+
+def test_the_manuals_new_instrument_needs_one_field_of_the_machine():
+    page = (Path(__file__).parents[2] / "docs/machine.md").read_text(encoding="utf-8")
+    code, table = re.findall(r"```(?:python|toml)\n(.*?)```", page, re.DOTALL)
+    exec(code, names := {})
+
+    class Extended(Machine):
+        refractometer: names["Refractometer"] | None = None
+
+    machine = Extended.model_validate(tomllib.loads(f'time_unit = "ms"\n{MACHINE}{table}'))
+    assert machine.channels[-2:] == ("pulse1", "b1")
+    assert machine.enabled[-2].time_unit == "ms"
+    delay = machine.line_instruments[-1].reading(np.array([1e19]))
+    assert delay == pytest.approx(1e9 * 40.31 * 1e19 / (299_792_458 * 140e9**2), rel=1e-3)
+    assert machine.refractometer.integral(delay) == pytest.approx(1e19)

@@ -4,10 +4,11 @@ import math
 import os
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import tomli_w
 from pydantic import PrivateAttr, StrictFloat, field_validator, model_validator
+from pydantic.fields import FieldInfo
 
 from retrodict.files.schema import Table, parse_toml, suggestion, validated
 from retrodict.files.table import name_key
@@ -33,7 +34,6 @@ MAX_WALL_RADIUS = 20.0  # m
 # Ends beyond these distances from the axis, in wall radii, betray a mix of units.
 FARTHEST_END = 3.0
 NEAREST_ENDS = 0.1
-_KINDS = ("interferometer", "shine_through", "emission", "magnetics")
 
 
 class Section(Table):
@@ -48,6 +48,7 @@ class Machine(Table):
 
     name: str = "unnamed machine"
     wall_radius: StrictFloat
+    # Each instrument's field bears its `kind`. Fringe repair counts on the chords coming first.
     interferometer: Interferometer | None = None
     shine_through: ShineThrough | None = None
     emission: Emission | None = None
@@ -61,9 +62,8 @@ class Machine(Table):
 
     @property
     def line_instruments(self) -> tuple[LineInstrument, ...]:
-        """Those present of interferometer, shine-through and emission, in that order."""
-        tables = (self.interferometer, self.shine_through, self.emission)
-        return tuple(table for table in tables if table is not None)
+        """Those that are present, in the order of their fields above."""
+        return tuple(table for _, table in self if isinstance(table, LineInstrument))
 
     @property
     def instruments(self) -> tuple[Instrument, ...]:
@@ -124,13 +124,14 @@ class Machine(Table):
     @model_validator(mode="before")
     @classmethod
     def _share_keys(cls, given: Any) -> Any:
+        kinds = [name for name, field in cls.model_fields.items() if _is_instrument(field)]
         # `machine_of` has taken the overrides away. They are named here for the suggestions.
-        return cls.hand_down(given, [*CLOCK_KEYS, "override"], _KINDS)
+        return cls.hand_down(given, [*CLOCK_KEYS, "override"], kinds)
 
-    @field_validator(*_KINDS)
+    @field_validator("*")
     @classmethod
-    def _drop_if_disabled(cls, instrument: Instrument | None) -> Instrument | None:
-        return instrument if instrument is not None and instrument.names else None
+    def _drop_if_disabled(cls, value: object) -> object:
+        return None if isinstance(value, Instrument) and not value.names else value
 
     @field_validator("wall_radius")
     @classmethod
@@ -197,6 +198,10 @@ class Machine(Table):
                     f"wall_radius is {self.wall_radius:g} m. Give both in metres"
                 )
         return self
+
+
+def _is_instrument(field: FieldInfo) -> bool:
+    return any(Instrument in getattr(kind, "__mro__", ()) for kind in get_args(field.annotation))
 
 
 def _reach(line: Line) -> float:
