@@ -174,9 +174,10 @@ def test_the_manuals_new_instrument_needs_one_field_of_the_machine():
     page = (Path(__file__).parents[2] / "docs/machine.md").read_text(encoding="utf-8")
     code, table = re.findall(r"```(?:python|toml)\n(.*?)```", page, re.DOTALL)
     exec(code, names := {})
+    kind = names["Refractometer"]
 
     class Extended(Machine):
-        refractometer: names["Refractometer"] | None = None
+        refractometer: kind | None = None
 
     machine = Extended.model_validate(tomllib.loads(f'time_unit = "ms"\n{MACHINE}{table}'))
     assert machine.channels[-2:] == ("pulse1", "b1")
