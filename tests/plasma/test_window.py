@@ -154,6 +154,14 @@ def test_a_quick_look_shows_both_directions_only_where_both_fit(blind, least, mo
     assert not piece["mixed"].any()
 
 
+def test_a_leaning_column_is_doubted_and_a_locked_mode_is_not():
+    leaning = replace(random_plasma(2, modes=0), tilt=(-4.0, 9.0))
+    locked = Plasma(modes=(Mode(3, 0.1, 0.0),))
+    for truth, plausible in ((leaning, False), (locked, True)):
+        values = shot_of(truth, MACHINE, times=32, interval=2e-6, seed=0).values
+        assert [part.plausible for part in parts_of(values)] == [plausible]
+
+
 def test_a_steady_plasma_keeps_one_window_and_a_collapse_shortens_those_around_it():
     values = measure(ROTOR, MACHINE, TIME)
     assert [part.core for part in parts_of(values)] == [range(4, 28)]
@@ -171,6 +179,14 @@ def test_probes_give_the_signed_frequency_with_samples_missing(n, speed, sign, m
     stretch = stretch_of(values)
     near = np.abs(stretch.frequency_edges[1:] - sign * speed) < 0.5 / np.ptp(TIME)
     assert stretch.probes.probability[n - 1, near].sum() > 0.95
+
+
+def test_a_slow_channels_least_noise_is_that_of_its_own_samples():
+    values = 1e19 + 1e17 * np.random.default_rng(0).normal(size=(4096, len(MACHINE.channels)))
+    values[np.arange(4096) % 8 > 0, :7] = np.nan
+    floor = cutter_of(values, 2e-6 * np.arange(4096)).floor
+    # Each is a quartile of 16 or more estimates, and scatters by 10% at most.
+    assert floor[:7].mean() == pytest.approx(floor[7:14].mean(), rel=0.15)
 
 
 def test_a_ring_of_eight_probes_cannot_orient_mode_four():

@@ -25,7 +25,7 @@ from retrodict.plasma.watch import in_batches
 
 CHAINS = 4
 # Gradients for each effective sample after which a window is given up as not converged.
-_PATIENCE, _FREE_FORM_PATIENCE = 300, 3000
+_PATIENCE, _FREE_FORM_PATIENCE = 300, 4000
 _MISFIT_PATIENCE = 30  # No amount of sampling converges a window that misses its data.
 
 

@@ -74,7 +74,8 @@ class Planner:
                 shorter = max(length // 2, len(half), ORDERS)
                 yield from self._divided(self._fitted(half, shorter), shorter)
         else:
-            yield part._replace(plausible=not misshapen)
+            doubtful = misshapen or suspects.miscalibrated(fit, self.stretch.floor)
+            yield part._replace(plausible=not doubtful)
 
     @property
     def _capacity(self) -> int:

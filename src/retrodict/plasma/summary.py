@@ -56,7 +56,8 @@ def _failures(rec: "Reconstruction") -> list[str]:
         lines.append(
             f"The model misses the data {_when(rec, ~table['fits'].values)}, and no events are "
             "sought there. Look for a fringe jump or a faulty channel in the traces, noise stated "
-            "too low, or a mode beyond [prior] modes."
+            "too low, a mode beyond [prior] modes, or gains a few percent off, as under a leaning "
+            "column: calibration_sd allows for those."
         )
     if left_out.any():
         names = ", ".join(left_out["channel"].values[left_out.any("time")])

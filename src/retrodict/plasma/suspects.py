@@ -1,16 +1,19 @@
 """Find the lines that disagree with the rest."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
 
-from retrodict.plasma.learn import Fit
+from retrodict.plasma.learn import Fit, learn
 from retrodict.plasma.lines import columns
+from retrodict.plasma.machine import Machine
 from retrodict.plasma.review import misses
 from retrodict.plasma.sampler import watch_window, watched_times
 from retrodict.plasma.smoothness import CENTRE_SD, Smoothness
 
 _VISIBLE = 0.02  # A mode's amplitude.
+_GAIN_DOUBT = 0.03
 _MOST_FAULTS, _OUTLYING = 3, 8  # An outlier has this many times the χ² of the worst other line.
 
 
@@ -26,6 +29,28 @@ def suspects(fit: Fit, floor: np.ndarray) -> tuple[int, ...]:
 def plain(fit: Fit, floor: np.ndarray) -> bool:
     """Whether the fit describes its data with no standing mode."""
     return not (misses(fit, floor) or _standing(fit, _VISIBLE).any())
+
+
+def miscalibrated(fit: Fit, floor: np.ndarray) -> bool:
+    """Whether small errors in the lines' gains explain the data as well as its standing modes do.
+
+    A column that leans out of the axis looks like such errors on the tilted lines.
+    """
+    if not _standing(fit, _VISIBLE).any():
+        return False
+    measured = replace(fit.window.measured, machine=_doubted(fit.window.machine))
+    rival = learn(replace(fit.window, measured=measured), floor)
+    return rival.peak.log_mass > fit.peak.log_mass - 3 and plain(rival, floor)
+
+
+@functools.lru_cache(maxsize=8)
+def _doubted(machine: Machine) -> Machine:
+    """The machine with no line's gain known better than to `_GAIN_DOUBT`."""
+    tables = machine.model_dump()
+    for instrument in machine.line_instruments:
+        for line in tables[instrument.kind].get("chords") or tables[instrument.kind]["beams"]:
+            line["calibration_sd"] = max(line["calibration_sd"], _GAIN_DOUBT)
+    return Machine.model_validate(tables)
 
 
 def _outlying_lines(fit: Fit) -> tuple[int, ...]:

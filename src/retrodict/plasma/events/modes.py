@@ -9,7 +9,7 @@ from retrodict.plasma.events.timeline import SURE, Event, Timeline
 
 _POSSIBLE, _LIKELY = 0.2, 0.5
 _COHERENT = 0.6  # The share of the draws that pass which must agree on a speed.
-_TURNING, _STANDING = 0.25, 0.06  # Turns in a window.
+_TURNING, _STANDING = 0.25, 0.2  # Turns in a window.
 _SETTLED = 0.95
 _NEAR_NYQUIST = 0.8
 
