@@ -140,10 +140,15 @@ def learn(window: Window, floor: np.ndarray) -> Fit:
     fit = _refined(fit, floor)
     # Standing modes and a profile's finer features explain the same data, and whichever is fitted
     # first keeps the other out.
-    if standing := [mode for mode in fit.scans if fit.turns[mode] < 1 / 2]:
+    if standing := _standing(fit):
         rival = _refined(fit.without(standing), floor)
-        return max(fit, rival, key=lambda fit: fit.peak.log_mass)
+        if set(standing) - set(_standing(rival)) and rival.peak.log_mass > fit.peak.log_mass:
+            return rival
     return fit
+
+
+def _standing(fit: Fit) -> list[int]:
+    return [mode for mode in fit.scans if fit.turns[mode] < 1 / 2]
 
 
 def _refined(fit: Fit, floor: np.ndarray) -> Fit:
