@@ -81,6 +81,7 @@ def kills(folder, shots=20, times=48, ess=60, seed=0):
         while len(_blocks(out)) < max(moment, len(written) + 1) and driver.poll() is None:
             time.sleep(0.05)
         time.sleep(rng.uniform(0, 1))
+        assert driver.poll() is None, "the campaign ended before it could be killed"
         family = driver.children(recursive=True)
         if kill == "worker":
             rng.choice(driver.children()[0].children()).kill()

@@ -36,7 +36,7 @@ class StandIn(Recipe):
         count = int(source.read_text())
         folder.mkdir(parents=True, exist_ok=True)
         missing = sorted(set(range(count)) - {int(file.name) for file in folder.glob("[0-9]*")})
-        return Plan([24] * count, {index: os.urandom(self.size) for index in missing})
+        return Plan([24] * count, dict.fromkeys(missing, b"." * self.size))
 
     def sample(self, folder, index, block):
         if self.seconds:

@@ -13,12 +13,14 @@ from pathlib import Path
 
 import psutil
 import pytest
+import xarray as xr
 from problems import stand_in
 from problems.stand_in import StandIn
 
 import retrodict as rd
 from retrodict import plasma
 from retrodict.plasma.campaigns import crew, inbox, schedule
+from retrodict.plasma.store.blocks import write_dataset
 from retrodict.runtime.outage import Outage
 from retrodict.runtime.status import read_status
 
@@ -300,3 +302,9 @@ def test_bad_arguments_are_refused_before_anything_is_written(tmp_path, options,
     with pytest.raises(rd.InputError, match=message):
         campaign(tmp_path, **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_dask_worker_can_write_a_runs_netcdf_files(tmp_path):
+    table = xr.Dataset({"fits": ("time", [True, False])}, {"time": [0.0, 1.0]}, {"shot": "7"})
+    rd.map(lambda path: write_dataset(path, table), [tmp_path / "table.nc"], workers=2)
+    assert xr.load_dataset(tmp_path / "table.nc", engine="h5netcdf").identical(table)

@@ -73,11 +73,14 @@ def catalogue(
     settings: Settings = None,
 ) -> None:
     """Print a campaign's shots as CSV: all, those with a mode, or those like a given one."""
-    from retrodict.results.sheets import csv_text
+    from retrodict.runtime.folder import read_manifest
 
     with failures_explained():
         if (mode is None and above) or (mode is not None and like is not None):
             raise InputError("Give --mode, with or without --above; or --like; or neither.")
+        read_manifest(folder)  # A wrong path need not wait for pandas.
+        from retrodict.results.sheets import csv_text
+
         found = plasma.load_catalogue(folder)
         found = found if settings is None else found.joined(settings)
         if mode is not None:

@@ -49,7 +49,7 @@ def _modes(rec: "Reconstruction") -> dict[str, np.ndarray]:
         if event.kind in MODAL and event.probability >= LIKELY:
             place = slice(time.searchsorted(event.start), time.searchsorted(event.stop, "right"))
             amplitude[place, event.mode - 1] = median[place, event.mode - 1]
-            speed[place, event.mode - 1] = abs(event.frequency)
+            speed[place, event.mode - 1] = np.nan_to_num(abs(event.frequency))  # A drift has none.
     return {"amplitude": amplitude, "frequency": speed}
 
 

@@ -28,7 +28,7 @@ MAX_ESS = 20_000
 SUPERSEDED = "superseded"
 
 _DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
-_FINISHING = threading.Lock()  # Matplotlib is not safe on several threads.
+_FINISHING = threading.Lock()  # Finishing is mostly Python, so more at once only take memory.
 
 
 def draws_for(ess: int | None, quick: bool) -> int:
@@ -180,8 +180,8 @@ def disk_faults_explained(folder: Path) -> Iterator[None]:
         if error.errno not in _DISK_FAULTS:
             raise
         raise Outage(
-            f"{folder}: cannot be written to ({error.strerror}). Make room, and "
-            "run again to resume from the finished blocks."
+            f"{folder}: cannot be written to ({error.strerror}). Make room, and run again to "
+            "resume from the finished blocks."
         ) from error
 
 

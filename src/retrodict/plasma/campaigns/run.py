@@ -14,7 +14,6 @@ from retrodict.plasma.campaigns.inbox import Arrival, Inbox, size_of
 from retrodict.plasma.campaigns.machine_file import MachineFile
 from retrodict.plasma.campaigns.recipe import Recipe, disk_faults_explained, draws_for
 from retrodict.plasma.campaigns.schedule import Schedule
-from retrodict.plasma.campaigns.shot_settings import read_settings
 from retrodict.plasma.readers import SUFFIXES
 from retrodict.runtime.folder import RunFolder, fingerprint
 from retrodict.runtime.pools import check_workers
@@ -68,6 +67,8 @@ def campaign(
     check_workers("campaign", workers)
     setup = MachineFile(None if machine is None else Path(machine))
     if settings is not None:
+        from retrodict.plasma.campaigns.shot_settings import read_settings  # Loads pandas.
+
         read_settings(settings)
     ignored = [Path(out), *Path(out).resolve().parents]
     if isinstance(settings, str | os.PathLike):
