@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import retrodict as rd
 from retrodict.runtime.identity import identify
 
 SOURCE = '''
@@ -104,3 +105,45 @@ def test_it_is_the_same_in_other_processes_and_follows_the_users_modules(tmp_pat
 def test_what_cannot_be_read_always_counts_as_new():
     stream = (x for x in range(3))
     assert identify(lambda p: next(stream)).state != identify(lambda p: next(stream)).state
+
+
+def imported(path, source):
+    path.write_text(source)
+    return of(source, str(path))[0]
+
+
+def test_with_a_source_file_the_code_is_the_same_in_every_python(tmp_path):
+    """The value was found with Python 3.11 and 3.13. If it changes, stored runs are lost."""
+    model = imported(tmp_path / "model.py", SOURCE)
+    assert identify(model).code[:12] == "67ebe5fe8669"
+    edited = SOURCE.replace("Some", "More").replace("def shift(x)", "# Why.\n    def shift(x: int)")
+    assert identify(imported(tmp_path / "edited.py", edited)).code == identify(model).code
+    changed = imported(tmp_path / "changed.py", SOURCE.replace("- 14", "+ 14"))
+    assert identify(changed).code != identify(model).code
+
+
+@pytest.mark.parametrize(
+    "source", ["model = lambda p: 1", "model, other = lambda p: 1, lambda p: 22"]
+)
+def test_code_is_never_taken_for_other_code_in_its_file(tmp_path, source):
+    old = imported(tmp_path / "model.py", source)
+    new = imported(tmp_path / "model.py", "other, model = lambda p: 1, lambda p: 22")
+    assert identify(old).code != identify(new).code
+    newer = imported(tmp_path / "model.py", "model = lambda p: 22")
+    assert identify(old).code != identify(newer).code
+
+
+def test_a_folder_that_knew_the_model_by_its_bytecode_resumes_and_lends(tmp_path, monkeypatch):
+    calls = []
+
+    def cost(x):
+        calls.append(x)
+        return x[0] ** 2
+
+    with monkeypatch.context() as patch:
+        patch.setattr("retrodict.runtime.identity.source_digest", lambda fn: None)
+        first = rd.jacobian(cost, [2.0], out=tmp_path / "old", workers=1)
+    calls.clear()
+    for job in ({"reuse": tmp_path / "old"}, {"out": tmp_path / "old"}):
+        assert rd.jacobian(cost, [2.0], workers=1, **job).value == first.value
+    assert not calls

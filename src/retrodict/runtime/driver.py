@@ -187,12 +187,16 @@ class Driver:
             journal.note("state", model.state)
 
         if self.path:
-            key = fingerprint(model.code, self._identity, job.seed, job.batch)
+            key, former = (
+                fingerprint(code, self._identity, job.seed, job.batch)
+                for code in (model.code, model.bytecode)
+            )
             self._folder = self._lease.enter_context(
                 RunFolder(
                     self.path,
                     kind=self._kind,
                     fingerprint=key,
+                    formerly=former,
                     settings=self._settings,
                     check=check,
                 )
@@ -210,7 +214,7 @@ class Driver:
             if str(name) in journal.facts("lender") or (self.path and name == self.path.resolve()):
                 continue
             with lender(folder) as other:
-                if model.code not in other.facts("code"):
+                if {model.code, model.bytecode}.isdisjoint(other.facts("code")):
                     raise InputError(
                         f"reuse: {folder} holds the runs of another model (its code, files or "
                         "version differ). Leave it out."

@@ -26,7 +26,8 @@ class RunFolder:
     A folder resumes if its `kind` and `fingerprint` match, so the fingerprint must cover
     everything that makes earlier work unusable. `settings` may differ and replace the stored ones;
     those are then in `previous_settings`, which is None for a new folder. `check` is called once
-    the folder is held and before anything is written, and may refuse it by raising.
+    the folder is held and before anything is written, and may refuse it by raising. A folder
+    whose fingerprint is `formerly`, as an earlier version made it, resumes too.
     """
 
     def __init__(
@@ -36,9 +37,10 @@ class RunFolder:
         kind: str,
         fingerprint: str,
         settings: dict[str, Any],
+        formerly: str | None = None,
         check: Callable[[], None] = lambda: None,
     ) -> None:
-        self.path, self._check = Path(path), check
+        self.path, self._formerly, self._check = Path(path), formerly, check
         self.previous_settings: dict[str, Any] | None = None
         self._manifest = {
             "format": FORMAT,
@@ -109,7 +111,7 @@ class RunFolder:
                 f"{self.path}: holds a {stored['kind']!r} run, not a {self._manifest['kind']!r} "
                 "run. Choose another folder, or delete this one to start again."
             )
-        if stored["fingerprint"] != self._manifest["fingerprint"]:
+        if stored["fingerprint"] not in (self._manifest["fingerprint"], self._formerly):
             raise InputError(
                 f"{self.path}: belongs to a run with other inputs (its data, model, prior or "
                 "fixed settings differ). Choose another folder, or delete this one to start again."

@@ -17,13 +17,14 @@ import uuid
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from retrodict.runtime.folder import fingerprint
 from retrodict.runtime.model import Model, declared, is_stochastic, is_vectorized
+from retrodict.runtime.syntax import bytecode_digest, nested, source_digest
 
 _LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
@@ -33,20 +34,28 @@ _LIBRARIES = (
     "<frozen",
 )
 _INERT = (io.IOBase, type(threading.Lock()), type(threading.RLock()), itertools.count)
+_GENERATED = ("__create_fn__", "__annotate__")  # By Python, for dataclasses and annotations.
 
 
 class Identity(NamedTuple):
-    """Hashes of a model's code and of the state that it has captured."""
+    """Hashes of a model's code and of the state that it has captured.
+
+    `bytecode` is what `code` was in the folders of version 0.2, and holds for one Python only.
+    """
 
     code: str
     state: str
+    bytecode: str
 
 
 def identify(model: Model) -> Identity:
     walk = _Walk()
     walk.visit(model)
     labels = declared(model, "version"), is_vectorized(model), is_stochastic(model)
-    return Identity(fingerprint(sorted(walk.code), repr(labels)), walk.state.hexdigest())
+    code, bytecode = (
+        fingerprint(sorted(part), repr(labels)) for part in (walk.code, walk.bytecode)
+    )
+    return Identity(code, walk.state.hexdigest(), bytecode)
 
 
 def is_users(file: str | None) -> bool:
@@ -57,6 +66,7 @@ def is_users(file: str | None) -> bool:
 class _Walk:
     def __init__(self) -> None:
         self.code: set[str] = set()
+        self.bytecode: set[str] = set()
         self.state = hashlib.sha256()
         self._seen: dict[int, tuple[int, object]] = {}  # Holding each object keeps its id unique.
 
@@ -101,6 +111,7 @@ class _Walk:
             yield from self._function_parts(item)
         elif callable(item) and callable(getattr(type(item), "fingerprint", None)):
             self.code.add(own := item.fingerprint())
+            self.bytecode.add(own)
             yield own
         elif not isinstance(item, _INERT):
             yield from _object_parts(item)
@@ -113,13 +124,15 @@ class _Walk:
             yield from (
                 _release(fn.__module__),
                 code.co_qualname,
-                _code_digest(code),
+                bytecode_digest(code),
                 *cells.values(),
             )
             return
-        self.code.add(digest := _code_digest(code, fn.__doc__))
+        self.bytecode.add(digest := bytecode_digest(code, fn.__doc__))
+        if not any(map(code.co_qualname.__contains__, _GENERATED)):
+            self.code.add(source_digest(fn) or digest)
         yield from (digest, fn.__defaults__, fn.__kwdefaults__, vars(fn))
-        steps = list(_instructions(code))
+        steps = [step for part in nested(code) for step in dis.get_instructions(part)]
         names = list(dict.fromkeys(step.argval for step in steps if step.opcode in dis.hasname))
         for name in _names_read(steps):
             value = cells[name] if name in cells else fn.__globals__.get(name)
@@ -127,28 +140,6 @@ class _Walk:
         for step in steps:
             if step.opname == "IMPORT_NAME":
                 yield _users_source(step.argval)
-
-
-def _code_digest(code: CodeType, doc: str | None = None) -> str:
-    """A hash that leaves out the file, the line numbers and the docstring."""
-
-    def constant(value: object) -> object:
-        if isinstance(value, CodeType):
-            return _code_digest(value)
-        if isinstance(value, frozenset):
-            return sorted(map(repr, value))
-        return repr(None if value is doc else value)
-
-    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    constants = [constant(value) for value in code.co_consts]
-    return fingerprint(code.co_code, code.co_exceptiontable, code.co_names, arguments, constants)
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for value in code.co_consts:
-        if isinstance(value, CodeType):
-            yield from _instructions(value)
 
 
 def _names_read(steps: list[dis.Instruction]) -> list[str]:
