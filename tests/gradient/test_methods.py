@@ -73,6 +73,14 @@ def test_the_most_probable_point_of_a_linear_problem_is_its_mean(linear, linear_
     assert np.abs((found.parameters["x"] - mean) / np.sqrt(variance)).max() < 1e-4
 
 
+def test_the_most_probable_point_is_stored_and_reported(linear, tmp_path):
+    found = rd.most_probable(linear, out=tmp_path)
+    assert (tmp_path / "summary.txt").read_text(encoding="utf-8") == found.summary() + "\n"
+    assert (tmp_path / "report.html").exists()
+    with pytest.raises(rd.InputError, match="other inputs"):
+        rd.most_probable(linear, out=tmp_path, seed=1)
+
+
 def test_the_peak_is_that_of_the_parameters_unless_the_prior_has_no_density():
     count = rd.differentiable(lambda p: 3 * jnp.log(p["rate"]))
     found = rd.most_probable(rd.Problem({"rate": rd.lognormal(0, 0.5)}, log_likelihood=count))

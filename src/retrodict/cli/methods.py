@@ -14,11 +14,7 @@ from retrodict.cli.study import Study
 from retrodict.cli.study_file import Run
 from retrodict.cli.study_values import Place
 from retrodict.files.schema import UnknownKey, suggestion
-from retrodict.problem.priors import Priors
-from retrodict.report.runs import reported
-from retrodict.results import answers
 from retrodict.runtime.calls import Request
-from retrodict.runtime.folder import RunFolder, fingerprint
 from retrodict.runtime.model import Model, declared
 
 
@@ -63,17 +59,7 @@ def _sampler(study: Study, run: Run, target: Any, /, **settings: Any) -> Plan:
 
 def _peak(study: Study, run: Run, target: Any) -> Plan:
     problem = study.problem()
-    call = partial(_climb if problem.differentiable else target, problem)
-    return Plan(call, run, study.model, _typical(problem), problem)
-
-
-def _climb(problem: Any, out: Path, **keywords: Any) -> Any:
-    """A search by gradients has no runs to journal, so it keeps no folder of its own."""
-    identity = fingerprint(problem.fingerprint(), keywords["seed"])
-    with reported(out), RunFolder(out, kind="most_probable", fingerprint=identity, settings={}):
-        answer = rd.most_probable(problem, **keywords)
-        answers.store(answer, out, parameters=answer.parameters)
-    return answer
+    return Plan(partial(target, problem), run, study.model, _typical(problem), problem)
 
 
 def _margin(study: Study, run: Run, target: Any, /, **settings: Any) -> Plan:
@@ -133,6 +119,7 @@ def plan(study: Study, run: Run) -> Plan:
             f"got {name!r}. {suggestion(name, METHODS)}The methods are {', '.join(METHODS)}"
         )
     public, planner, added = METHODS[name]
+    study.check()
     target = getattr(rd, public)
     own = [key for key in inspect.signature(target).parameters if key not in _SUPPLIED]
     common = [key for key in Run.model_fields if key not in ("ess", "batch")]
@@ -163,6 +150,8 @@ def _plain(study: Study, run: Run, call: Callable[..., Any], point: dict[str, An
 
 
 def _quantile(study: Study, z: float) -> dict[str, np.ndarray]:
+    from retrodict.problem.priors import Priors  # A mistake in the file need not wait for SciPy.
+
     with study.place.blamed():
         prior = Priors(study.prior)
     return prior(np.full(prior.size, z))

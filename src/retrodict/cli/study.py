@@ -53,6 +53,10 @@ class Study:
             raise place.error("give exactly one of command, python and umbridge")
         return kinds[given[0]][1](place, table)
 
+    def check(self) -> None:
+        """Read the model, the data and the priors, which is quicker than importing any method."""
+        _ = self.model, self._data, self.file.prior and self.prior
+
     def problem(self, discrepancy: Any = None) -> Any:
         """The problem, for ABC if there is a `discrepancy`."""
         settings, prior = self.file.model, self.prior
@@ -62,6 +66,16 @@ class Study:
             form = {"model": self.model, **self._measurements(noisy=discrepancy is None)}
         options = {"failures": settings.failures, "shared": settings.shared}
         return self.place.call(rd.Problem, prior, discrepancy=discrepancy, **form, **options)
+
+    @cached_property
+    def _data(self) -> dict[str | None, tuple[Any, Files]]:
+        """Each experiment's data and their files, or under None the study's."""
+        if self.file.data is not None:
+            return {None: _data(self.place / "[data]", self.file.data)}
+        return {
+            name: _data(self.place / f"[experiments.{name}]" / "data", table.data)
+            for name, table in self.file.experiments.items()
+        }
 
     def _program(self, place: Place, table: dict[str, Any]) -> Any:
         validated(program_settings.Settings, {"model": table}, str(self.place), "model")
@@ -89,17 +103,19 @@ class Study:
             experiments = {}
             for name, table in self.file.experiments.items():
                 place = self.place / f"[experiments.{name}]"
-                parts = _measurement(place, "{}", table, noisy)
+                parts = _measurement(place, "{}", table, self._data[name], noisy)
                 prior = (place / "prior").priors(table.prior)
                 experiments[name] = place.call(rd.Experiment, **parts, prior=prior)
             return {"experiments": experiments}
-        parts = _measurement(self.place, "[{}]", self.file, noisy)
+        parts = _measurement(self.place, "[{}]", self.file, self._data[None], noisy)
         if parts["conditions"]:
             return {"experiments": {"data": self.place.call(rd.Experiment, **parts)}}
         return {"data": parts["data"], "noise": parts["noise"]}
 
 
-def _measurement(place: Place, spelling: str, table: Measurement, noisy: bool) -> dict[str, Any]:
+def _measurement(
+    place: Place, spelling: str, table: Measurement, found: tuple[Any, Files], noisy: bool
+) -> dict[str, Any]:
     """The data, noise and conditions. `spelling` gives their names as the file does."""
     names = [spelling.format(key) for key in ("data", "noise", "conditions")]
     if noisy and table.noise is None:
@@ -109,7 +125,7 @@ def _measurement(place: Place, spelling: str, table: Measurement, noisy: bool) -
         )
     if not noisy and table.noise is not None:
         raise (place / names[1]).error("ABC uses none, since the model adds its own. Remove it")
-    data, files = _data(place / names[0], table.data)
+    data, files = found
     place = replace(place, files=files)
     noise = None if table.noise is None else _noise(place / names[1], table.noise, data)
     return {"data": data, "noise": noise, "conditions": (place / names[2]).values(table.conditions)}
@@ -133,6 +149,8 @@ def _noise(place: Place, table: dict[str, Any], data: Any) -> Any:
     place.check(rd.Noise, **table)
     terms = place.values(table)
     for key, given in table.items():
+        if isinstance(given, bool):
+            raise (place / key).error("give a size, or in quotes the name of a parameter to fit")
         # A list of columns follows the order of the data's own.
         if isinstance(given, dict) and is_source(given) and isinstance(terms[key], dict):
             if not isinstance(data, dict) or len(data) != len(terms[key]):

@@ -6,23 +6,44 @@ import time
 import numpy as np
 from scipy import special
 
+from retrodict.errors import InputError
 from retrodict.gradient.curvature import Curvature
 from retrodict.gradient.density import Density, numerics
 from retrodict.gradient.search import STARTS, Peak, Search
 from retrodict.problem.problem import Problem
+from retrodict.report.runs import reported
+from retrodict.results import answers
 from retrodict.results.peaks import Mode, MostProbable
+from retrodict.runtime.folder import RunFolder, fingerprint
 from retrodict.runtime.job import Job
 
 _TOLERANCE = 1e-11
 
 
 def most_probable(problem: Problem, job: Job) -> MostProbable:
+    """A search by gradients has no runs to journal, so its folder keeps only the answer."""
+    if job.out is None:
+        return _find(problem, job)
+    identity = fingerprint(problem.fingerprint(), job.seed)
+    folder = RunFolder(job.out, kind="most_probable", fingerprint=identity, settings={})
+    with reported(job.out), folder:
+        try:
+            answer = _find(problem, job)
+        except InputError:
+            if not (folder.path / answers.ANSWER).exists():
+                folder.disown()
+            raise
+        answers.store(answer, folder.path, parameters=answer.parameters)
+    return answer
+
+
+def _find(problem: Problem, job: Job) -> MostProbable:
     """Find and weigh the peaks in z, then climb from each in the density that is reported."""
     deadline, rng = time.monotonic() + job.max_time, np.random.default_rng(job.seed)
     density = Density(problem, max_evaluations=job.max_evaluations, deadline=deadline)
     in_parameters = problem.has_prior and problem.prior.has_density
-    reported = Density(problem, in_parameters=in_parameters)
-    search, polish = Search(Curvature(density, rng)), Search(Curvature(reported, rng), _TOLERANCE)
+    shown = Density(problem, in_parameters=in_parameters)
+    search, polish = Search(Curvature(density, rng)), Search(Curvature(shown, rng), _TOLERANCE)
     masses: dict[Peak, float] = {}
     with numerics():
         search.run(STARTS)
@@ -39,8 +60,8 @@ def most_probable(problem: Problem, job: Job) -> MostProbable:
     return MostProbable(
         modes=sorted(modes, key=lambda mode: -mode.log_density),
         space="parameters" if in_parameters or not problem.has_prior else "z",
-        evaluations=density.evaluations + reported.evaluations,
-        rounds=density.rounds + reported.rounds,
+        evaluations=density.evaluations + shown.evaluations,
+        rounds=density.rounds + shown.rounds,
         warnings=search.warnings() + _warnings(highest, search),
     )
 
