@@ -15,7 +15,7 @@ import retrodict as rd
 from retrodict.cli.methods import Plan, sampling
 from retrodict.cli.pi4u_files import Settings, read_prior
 from retrodict.cli.study_file import Run
-from retrodict.errors import InputError
+from retrodict.errors import MAX_POINTS, InputError
 from retrodict.runtime.folder import atomic
 
 _SEED_FILE = "seed.txt"
@@ -42,7 +42,9 @@ def read_plan(path: Path, folder: Path, options: dict[str, Any]) -> Plan:
     )
     population, stages = settings.get("PopSize", "1024"), settings.get("MaxStages", "20")
     tolerance = settings.get("TolCOV", "1")
-    method = partial(rd.TMCMC, population=population.whole(16), max_stages=stages.whole(1))
+    method = partial(
+        rd.TMCMC, population=population.whole(16, MAX_POINTS), max_stages=stages.whole(1)
+    )
     method = tolerance.make(lambda variation: method(variation=variation), *tolerance.numbers(1))
     # Pi4U ends with the stage that reaches the posterior, and draws no more.
     run = Run(seed=settings.get("seed", "0").whole(0) or _clock(folder), ess=1).overridden(options)

@@ -5,7 +5,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -119,7 +119,8 @@ def read(source: Source) -> Numbers:
 def _shaped(key: str, value: Any) -> Any:
     """A file gives numbers in one run, or by column; some arguments are matrices."""
     if key == "points" and isinstance(value, dict):
-        return np.column_stack(list(value.values()))
+        with suppress(ValueError):  # Whatever takes the points will say what is wrong with them.
+            return np.column_stack(list(value.values()))
     if key in ("cov", "covariance") and isinstance(value, dict):
         return {group: _shaped(key, part) for group, part in value.items()}
     if key in ("cov", "covariance") and isinstance(value, np.ndarray):
@@ -160,7 +161,7 @@ def _prior(place: Place, given: Any) -> Any:
     keywords = place.values(given) if isinstance(given, dict) else {}
     arguments = [] if isinstance(given, dict) else given if isinstance(given, list) else [given]
     if kind not in PRIORS:
-        return _scipy(place, kind, arguments, keywords, shape.get("shape", ()))
+        return _scipy(place, kind, arguments, keywords, shape.get("shape"))
     if "fn" in keywords:
         keywords["fn"] = place.function(keywords["fn"])
     return place.call(getattr(rd, kind), *arguments, **keywords | shape)
@@ -186,8 +187,9 @@ def _scipy(place: Place, kind: str, arguments: list[Any], keywords: Any, shape: 
     }:
         example = ", ".join(f"{name} = ..." for name in [*shapes, "loc", "scale"])
         raise place.error(f"give its arguments by SciPy's names, as in {{ {example} }}")
+    origin = place.call(rd.normal, 0, 1, shape=shape).shape
     try:
         numbers = {key: np.asarray(value, dtype=float) for key, value in keywords.items()}
-        return known[kind](**numbers | {"loc": numbers.get("loc", 0) + np.zeros(shape)})
+        return known[kind](**numbers | {"loc": numbers.get("loc", 0) + np.zeros(origin)})
     except (TypeError, ValueError) as error:
         raise place.error(f"{error}. Give numbers, or lists of one length") from None

@@ -1,5 +1,6 @@
 """Tables of settings, from TOML or from keywords, with faults told in the user's own words."""
 
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
@@ -68,7 +69,10 @@ def parse_toml(text: str, source: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{source}: not valid TOML: {error}. Correct the syntax there.") from None
+        # Shown as Python writes it, a line gives away its curly quotes and invisible characters.
+        at = re.search(r"at line (\d+)", str(error))
+        line = f" in {text.split(chr(10))[int(at[1]) - 1]!a:.100}" if at else " there"
+        raise InputError(f"{source}: not valid TOML: {error}. Correct the syntax{line}.") from None
     except (RecursionError, ValueError):
         raise InputError(
             f"{source}: holds brackets nested too deeply, or a number with too many digits."

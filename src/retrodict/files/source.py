@@ -16,6 +16,7 @@ from retrodict.files.schema import Table, suggestion
 from retrodict.files.table import (
     Column,
     Header,
+    check_commas,
     is_comment,
     number,
     numbered_header,
@@ -119,10 +120,12 @@ def _find(header: Header, name: str, names: list[str]) -> Column:
 def _all_numbers(text: str, path: Path) -> np.ndarray:
     """Every number in reading order, since programs wrap their lines where they please."""
     values = []
-    for count, line in enumerate(text.split("\n"), 1):
-        if is_comment(line) or not (line := line.strip().rstrip(",;")):
-            continue
-        for cell in re.split(r"\s*;\s*|\s+" if ";" in line else r"\s*,\s*|\s+", line):
+    lines = enumerate(map(str.strip, text.split("\n")), 1)
+    rows = {count: line for count, line in lines if line and not is_comment(line)}
+    # Where only some rows end in a separator, it is no wrapped list, and their last cell is empty.
+    is_table = not all(line.endswith((",", ";")) for line in list(rows.values())[:-1])
+    for count, line in rows.items():
+        for cell in _cells(line if is_table else line.rstrip(",;"), f"{path}, line {count}"):
             if (value := number(cell)) is None:
                 raise InputError(
                     f"{path}, line {count}: {cell!r:.40} is not a number. If the text holds more "
@@ -134,10 +137,19 @@ def _all_numbers(text: str, path: Path) -> np.ndarray:
     return _lone(np.array(values))
 
 
+def _cells(line: str, place: str) -> list[str]:
+    if not line.strip(",; \t"):
+        return []
+    check_commas(line, place)
+    # A no-break space marks thousands, and parts nothing.
+    cells = re.split(r"\s*;\s*|\s+" if ";" in line else r"\s*,\s*|\s+", line, flags=re.ASCII)
+    return [cell[1:-1] if cell[:1] == '"' == cell[1:][-1:] else cell for cell in cells]
+
+
 def _from_json(text: str, path: Path, selection: Selection) -> Numbers:
     try:
         document = json.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON: {error}.") from None
     if selection is None:
         if not isinstance(document, dict):
@@ -164,7 +176,7 @@ def _descend(node: Any, key: str, place: str) -> Any:
 def _json_array(node: Any, place: str) -> np.ndarray:
     try:
         return _lone(np.array(node, dtype=float))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise InputError(
             f"{place}: got {node!r:.60}. It should be a number or an array of numbers."
         ) from None

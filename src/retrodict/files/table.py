@@ -132,9 +132,37 @@ def numbered_header(path: Path, lines: Sequence[str]) -> tuple[Header, Sequence[
         separator = next((mark for mark in ";\t|," if mark in line), " ")
         cells = _split(line, separator)
         if cells and not is_comment(line) and any(c and number(c) is not None for c in cells):
-            columns = (Column(k, str(k + 1), str(k + 1), "") for k in range(len(cells)))
+            if separator == ",":
+                check_commas(line, f"{path}, line {skipped + 1}")
+            rows = (row for row in islice(lines, skipped + 1, None) if not is_comment(row))
+            below = next(filter(None, (_split(row, separator) for row in rows)), [])
+            if _is_heading(cells, below):
+                raise InputError(
+                    f"{path}, line {skipped + 1}: {line.strip()!r:.40} holds both words and "
+                    "numbers, above a row of numbers. Put # before it if it is not data."
+                )
+            width = max(len(cells), min(len(below), line.count(separator) + 1))
+            columns = (Column(k, str(k + 1), str(k + 1), "") for k in range(width))
             return Header(path, skipped, separator, tuple(columns)), lines[skipped:]
     raise InputError(f"{path}: holds no row of numbers. Check that it is the right file.")
+
+
+def check_commas(line: str, place: str) -> None:
+    """Refuse the likes of "1 2,5", which is two numbers or three."""
+    if ";" in line or "." in line or not re.search(r"\d,\d", line):
+        return
+    cells = map(str.split, line.replace('"', "").split(","))
+    if any(len(words) > 1 and None not in map(number, words) for words in cells):
+        raise InputError(
+            f"{place}: the commas in {line.strip()!r:.40} could mark decimals or part the numbers. "
+            "Write decimal points, or part the numbers with semicolons."
+        )
+
+
+def _is_heading(cells: list[str], below: list[str]) -> bool:
+    """Whether a row has a word where the next has a number, as a title with a date has."""
+    pairs = zip(cells, below, strict=False)
+    return any(number(a) is None and b and number(b) is not None for a, b in pairs)
 
 
 def is_comment(line: str) -> bool:

@@ -11,6 +11,8 @@ from retrodict.errors import InputError
 @contextmanager
 def open_text(path: Path, role: str, max_bytes: int) -> Iterator[TextIO]:
     """Open a UTF-8 file of at most `max_bytes`. `role` says in messages what it should be."""
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r}: is not a path. Correct the name of the {role}.")
     try:
         if (size := path.stat().st_size) > max_bytes:
             raise InputError(

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import optimize, special
 
-from retrodict.errors import InputError, check_count, check_positive
+from retrodict.errors import MAX_POINTS, InputError, check_count, check_positive
 from retrodict.population.evaluator import Evaluator, evaluating
 from retrodict.population.outcome import Outcome, conclude, unfinished
 from retrodict.population.points import Points
@@ -41,7 +41,7 @@ class TMCMC:
     max_stages: int = 200
 
     def __post_init__(self) -> None:
-        check_count("TMCMC(population)", self.population, 16)
+        check_count("TMCMC(population)", self.population, 16, MAX_POINTS)
         check_positive("TMCMC(variation)", self.variation)
         check_count("TMCMC(max_stages)", self.max_stages, 1)
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from retrodict.errors import InputError
+from retrodict.errors import MAX_POINTS, InputError, check_count
 from retrodict.problem.arrays import (
     Array,
     check_name,
@@ -223,8 +223,7 @@ def transformed(fn: Callable[[Array], Array], size: int) -> Prior:
     """
     if not callable(fn):
         raise InputError(f"transformed(fn): received {reprlib.repr(fn)}. Give a function of z.")
-    if not _is_count(size):
-        raise InputError(f"transformed(size): received {size!r}. Give a whole number above zero.")
+    check_count("transformed(size)", size, 1, MAX_POINTS)
 
     shape = real_array("transformed: fn(0)", fn(np.zeros(size))).shape
 
@@ -288,10 +287,11 @@ def _shape(name: str, shape: Shape, *arguments: np.ndarray) -> tuple[int, ...]:
     if not all(map(_is_count, counts)):
         raise InputError(f"{name}(shape): received {shape!r}. Give whole numbers above zero.")
     target = tuple(map(int, counts))
+    check_count(f"{name}(shape)", math.prod(target), 1, MAX_POINTS)
     for argument_shape in shapes:
         require_broadcast(name, argument_shape, target)
     return target
 
 
 def _is_count(value: object) -> bool:
-    return isinstance(value, int | np.integer) and int(value) > 0
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and int(value) > 0

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from retrodict.errors import check_count, check_positive
+from retrodict.errors import MAX_POINTS, check_count, check_positive
 
 Folder: TypeAlias = str | os.PathLike[str]
 
@@ -40,6 +40,6 @@ class Job:
     def __post_init__(self) -> None:
         check_count(f"{self.caller}(seed)", self.seed, 0)
         if self.batch is not None:
-            check_count(f"{self.caller}(batch)", self.batch, 1)
+            check_count(f"{self.caller}(batch)", self.batch, 1, MAX_POINTS)
         check_positive(f"{self.caller}(max_evaluations)", self.max_evaluations)
         check_positive(f"{self.caller}(max_time)", self.max_time)

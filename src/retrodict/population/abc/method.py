@@ -6,7 +6,7 @@ from numbers import Real
 
 import numpy as np
 
-from retrodict.errors import InputError, check_count
+from retrodict.errors import MAX_POINTS, InputError, check_count
 from retrodict.population.abc.adjustment import Adjustment
 from retrodict.population.abc.discrepancy import Discrepancy, Summaries
 from retrodict.population.abc.levels import HOPELESS, LENGTH, Leaps, Tolerances
@@ -53,7 +53,7 @@ class ABCSubSim:
     max_levels: int = 100
 
     def __post_init__(self) -> None:
-        check_count("ABCSubSim(population)", self.population, 100)
+        check_count("ABCSubSim(population)", self.population, 100, MAX_POINTS)
         check_count("ABCSubSim(max_levels)", self.max_levels, 1)
         tolerance = self.tolerance
         if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < np.inf):
