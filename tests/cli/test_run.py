@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -201,3 +202,23 @@ def test_the_example_recovers_what_made_its_data(invoke):
     errors = (estimates["mean"] - [12, 0.65, 2]) / estimates["sd"]
     assert (errors.abs() < 3).all()
     assert (estimates["sd"] < [0.4, 0.02, 0.5]).all()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")
+def test_a_signal_that_the_users_code_swallows_still_stops_the_run():
+    Path("model.py").write_text(
+        "import signal, time\ntry:\n    signal.raise_signal(signal.SIGTERM)\nexcept:\n    pass\n"
+        "for _ in range(600):\n    time.sleep(0.1)\n"
+    )
+    Path("study.toml").write_text('[model]\npython = "model.py:f"')
+    command = [sys.executable, "-m", "retrodict", "run", "study.toml"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 143 and "same command to resume" in done.stderr
+
+
+def test_a_faulty_study_is_refused_before_any_method_is_imported():
+    Path("study.toml").write_text('data = "absent.csv"\n[model]\ncommand = ["true"]')
+    command = [sys.executable, "-X", "importtime", "-m", "retrodict", "run", "study.toml"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2 and "absent.csv: cannot read" in done.stderr
+    assert not re.search(r"\| +(pandas|scipy|jax|distributed)\n", done.stderr)

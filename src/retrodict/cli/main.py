@@ -1,5 +1,7 @@
 """The top-level options and commands."""
 
+import io
+import sys
 import warnings
 from pathlib import Path
 from typing import Annotated
@@ -40,6 +42,8 @@ def main(
 ) -> None:
     """Bayesian inversion: measurements in, plausible causes out, with honest uncertainty."""
     keep_compiled_code()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A log in a narrow encoding has no θ.
+        sys.stdout.reconfigure(errors="backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
 
 

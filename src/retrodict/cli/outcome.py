@@ -2,6 +2,9 @@
 
 import os
 import signal
+import threading
+import weakref
+from _thread import interrupt_main
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,8 +18,11 @@ from retrodict.runtime.outage import Outage
 CONVERGED, FAILED, BAD_INPUT, NOT_CONVERGED = 0, 1, 2, 3
 
 
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, which a queue sends at its time limit, unwinds a run as Ctrl-C does."""
+class Stop(KeyboardInterrupt):
+    """Ctrl-C, or the SIGTERM that a queue sends at its time limit. Its argument is the signal."""
+
+
+_unwinding: weakref.WeakSet[Stop] = weakref.WeakSet()
 
 
 class Outcome(Protocol):
@@ -39,7 +45,8 @@ def conclude(outcome: Outcome, report: Path | None = None, status: int | None = 
 @contextmanager
 def failures_explained(interrupted: str = "Interrupted.") -> Iterator[None]:
     """Turn the failures that a user can mend into one message. A bug keeps its traceback."""
-    previous = signal.signal(signal.SIGTERM, _terminate)
+    heeded = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, _stop) for number in heeded}
     try:
         yield
     except (InputError, OSError) as error:
@@ -48,11 +55,19 @@ def failures_explained(interrupted: str = "Interrupted.") -> Iterator[None]:
     except KeyboardInterrupt as interrupt:
         typer.echo(interrupted, err=True)
         # An ordinary exit would wait for worker threads, which may be in long compiled calls.
-        os._exit(128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT))
+        os._exit(128 + (interrupt.args[0] if isinstance(interrupt, Stop) else signal.SIGINT))
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
-def _terminate(*_: object) -> NoReturn:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A second one would cut the cleaning short.
-    raise Terminated
+def _stop(number: int, _: object) -> None:
+    if number == signal.SIGINT or not _unwinding:  # A second SIGTERM would cut the cleaning short.
+        raise _insistent(number)
+
+
+def _insistent(number: int) -> Stop:
+    """A Stop that comes again if it is dropped, as by an import or a model's bare `except:`."""
+    _unwinding.add(stop := Stop(number))
+    weakref.finalize(stop, threading.Timer(0.05, interrupt_main, [number]).start).atexit = False
+    return stop

@@ -46,9 +46,12 @@ def scorecard(
     A missed target and a shot that does not converge are findings, so the exit status is 0.
     """
     from retrodict.cli.progress import status_display
+    from retrodict.plasma.machine import read_machine
 
     resume = f"Interrupted. Run the same command to resume from the finished shots in {out}."
     with failures_explained(resume), status_display() as progress:
+        if machine is not None:
+            read_machine(machine)  # A mistake in it need not wait for the scorecard's imports.
         card = plasma.scorecard(
             machine,
             out=out,
