@@ -21,6 +21,7 @@ from retrodict.gradient.dense import DenseTarget
 from retrodict.gradient.density import _each
 from retrodict.gradient.kernels import Point, leapfrog
 from retrodict.gradient.optimise import climb
+from retrodict.gradient.sweep import _rotation
 from retrodict.gradient.target import FixedFrame, MovingFrame, Target
 from retrodict.results.diagnostics import ess
 
@@ -192,6 +193,21 @@ def test_a_folder_is_free_for_a_mended_model(linear, tmp_path):
     assert rd.sample(linear, out=tmp_path).converged
 
 
+def test_a_value_that_the_model_reads_may_change_between_runs():
+    gain = np.ones(1)
+    problem = rd.Problem(
+        {"a": rd.normal(0, 1)},
+        model=rd.differentiable(lambda p: p["a"] * gain.copy()),
+        data=[6.0],
+        noise=rd.Noise(constant=1),
+    )
+    for gain[0] in (1, 3):
+        mean, sd = 6 * gain[0] / (1 + gain[0] ** 2), (1 + gain[0] ** 2) ** -0.5
+        result = rd.sample(problem)
+        assert abs(result.posterior["a"].mean() - mean) < 5 * sd / np.sqrt(result.ess)
+        assert rd.most_probable(problem).parameters["a"] == pytest.approx(mean, abs=1e-4)
+
+
 def test_float32_constants_are_reported_unless_they_are_exact():
     def notes(centre):
         near = rd.differentiable(lambda p: -((p["x"] - centre) ** 2).sum())
@@ -332,3 +348,19 @@ def test_levenberg_marquardt_climbs_a_curved_ridge(x, y):
         return -residuals @ residuals / 2, -jacobian.T @ residuals, jacobian.T @ jacobian
 
     assert climb(quadratic, np.array([x, y])).distance(np.ones(2)) < 0.3
+
+
+@pytest.mark.parametrize("steepness", [0.01, 100], ids=["free", "capped"])
+def test_the_rotation_is_reversible_and_keeps_volume(steepness):
+    def log_density(z):
+        return -z @ z / 2 - steepness * (z[0] ** 2 - z[1]) ** 2
+
+    def step_and_flip(phase):
+        position, momentum = jnp.split(phase, 2)
+        state = position, momentum, *jax.value_and_grad(log_density)(position)
+        end = _rotation(log_density, None)(state, 0.7)
+        return jnp.concatenate([end.position, -end.momentum])
+
+    there, start = jax.jit(step_and_flip), np.array([1.3, -0.4, 0.5, 0.9])
+    np.testing.assert_allclose(there(there(start)), start, atol=1e-10)
+    assert np.linalg.det(jax.jit(jax.jacfwd(step_and_flip))(start)) == pytest.approx(1)

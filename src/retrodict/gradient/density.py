@@ -4,6 +4,7 @@ This is all that the gradient methods compile. The rest is NumPy over the whole 
 most problems compiling a sampler takes longer than running it.
 """
 
+import copy
 import functools
 import math
 import time
@@ -19,7 +20,9 @@ from threadpoolctl import ThreadpoolController
 
 from retrodict.gradient.checkpoints import Arrays, Checkpoints
 from retrodict.problem.arrays import Data
+from retrodict.problem.behaviour import program
 from retrodict.problem.problem import Problem
+from retrodict.runtime.folder import fingerprint
 
 BATCH = 16
 
@@ -90,6 +93,21 @@ class Density:
         if len(rows) == self.batch:
             return np.asarray(function(rows, data))
         return _in_batches(lambda part: function(part, data), rows, self.batch)
+
+
+def current(problem: Problem) -> Problem:
+    """A copy of the problem that stays the same object for as long as it computes the same.
+
+    Compiled code is cached by identity, and holds the values that the model's globals had then.
+    """
+    return _copy(problem, fingerprint(program(problem.log_density, problem.dimension)))
+
+
+@functools.lru_cache(maxsize=16)
+def _copy(problem: Problem, digest: str) -> Problem:
+    other = copy.copy(problem)
+    other.prior = copy.copy(problem.prior)
+    return other
 
 
 @contextmanager

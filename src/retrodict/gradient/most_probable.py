@@ -8,7 +8,7 @@ from scipy import special
 
 from retrodict.errors import InputError
 from retrodict.gradient.curvature import Curvature
-from retrodict.gradient.density import Density, numerics
+from retrodict.gradient.density import Density, current, numerics
 from retrodict.gradient.search import STARTS, Peak, Search
 from retrodict.problem.problem import Problem
 from retrodict.report.runs import reported
@@ -39,6 +39,7 @@ def most_probable(problem: Problem, job: Job) -> MostProbable:
 
 def _find(problem: Problem, job: Job) -> MostProbable:
     """Find and weigh the peaks in z, then climb from each in the density that is reported."""
+    problem = current(problem)
     deadline, rng = time.monotonic() + job.max_time, np.random.default_rng(job.seed)
     density = Density(problem, max_evaluations=job.max_evaluations, deadline=deadline)
     in_parameters = problem.has_prior and problem.prior.has_density

@@ -11,7 +11,7 @@ from retrodict.errors import InputError, check_positive
 from retrodict.gradient import markov, own_target, variational
 from retrodict.gradient.chains import Goal
 from retrodict.gradient.checkpoints import Checkpoints
-from retrodict.gradient.density import BATCH, Density, numerics
+from retrodict.gradient.density import BATCH, Density, current, numerics
 from retrodict.gradient.methods import HMC, GradientMethod, MarkovMethod, Variational
 from retrodict.gradient.search import STARTS
 from retrodict.problem.arrays import Data
@@ -107,11 +107,11 @@ def _run(
         goal = Goal(ess, method.max_draws, job.max_evaluations, deadline)
         return own_target.sample(others or [problem], method.chains, goal, job.seed, checkpoints)
     algorithm: Any = variational if isinstance(method, Variational) else markov
-    results = []
+    shared, results = current(problem), []
     with numerics():
         for index, one in enumerate(others or [problem]):
             density = Density(
-                problem,
+                shared,
                 data=one.data if others else None,
                 batch=getattr(method, "chains", BATCH),
                 max_evaluations=job.max_evaluations,

@@ -40,7 +40,7 @@ def sample(
     white = rng.standard_normal((max(math.ceil(ess), _LEAST_DRAWS), dimension))
     z = fit.frame.position(white)
     log_weights = density(z)[0] + np.vecdot(white, white) / 2 + fit.frame.log_volume
-    values = parameters(problem, z[None])
+    values = parameters(density.problem, z[None])
     warnings = search.warnings() + check(values, log_weights)
     if not fit.settled:
         warnings.append(f"The fit had not converged when it ended. Raise any limits. {_ADVICE}")
