@@ -1,5 +1,6 @@
 """Targets that share batched sweeps."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -7,8 +8,10 @@ import jax
 import numpy as np
 import pytest
 
+from retrodict.gradient import batching
 from retrodict.gradient.batching import Batcher
 from retrodict.gradient.chains import Goal, run_chains
+from retrodict.gradient.sweep import Tuning
 from retrodict.gradient.target import FixedFrame, Target
 
 UNIT = FixedFrame.of(np.eye(3), np.zeros(3))
@@ -55,3 +58,24 @@ def test_a_failed_batch_fails_each_member_and_blocks_none():
         for future in [pool.submit(sample, batcher, 1.0) for _ in range(3)]:
             with pytest.raises(ValueError, match="device"):
                 future.result(timeout=60)
+
+
+def test_members_that_arrive_at_once_do_not_overfill_a_batch(monkeypatch):
+    class Crowded(Batcher):
+        def _run_if_due(self):
+            everyone.wait(60)
+            super()._run_if_due()
+
+    def ask(seed):
+        with batcher.member():
+            return batcher.advance(Normal(np.ones(3)), np.zeros((4, 3)), seed, Tuning(1, 1, 1, 0))
+
+    def seeds_back(target, positions, seeds, tuning):
+        sizes.append(len(seeds))
+        return seeds
+
+    monkeypatch.setattr(batching, "_together", seeds_back)
+    batcher, everyone, sizes = Crowded(2, jax.devices()[0]), threading.Barrier(4), []
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(ask, range(4))) == [0, 1, 2, 3]
+    assert sizes == [2, 2]

@@ -57,11 +57,15 @@ class Batcher:
 
     def _run_if_due(self) -> None:
         with self._lock:
-            due = [k for k, v in self._waiting.items() if len(v) == self._size or not self._busy]
+            due = [k for k, v in self._waiting.items() if len(v) >= self._size or not self._busy]
             if not due:
                 return
             kind: Any = due[0]
-            requests, answers = zip(*self._waiting.pop(kind), strict=True)
+            waiting = self._waiting.pop(kind)
+            # Others may have joined between a batch's filling and this look at it.
+            if late := waiting[self._size :]:
+                self._waiting[kind] = late
+            requests, answers = zip(*waiting[: self._size], strict=True)
             self._busy += len(answers)
         try:
             padded = [*requests, *[requests[0]] * (self._size - len(requests))]
