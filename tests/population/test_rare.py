@@ -103,6 +103,8 @@ def test_a_posterior_tail_is_corrected_by_the_likelihood(tmp_path):
     exact = rd.failure_probability(rare, result, workers=1, out=tmp_path / "rare")
     assert exact.converged
     assert_close(exact, np.exp(-7) / 2)
+    again = rd.failure_probability(rare, result, workers=1, reuse=tmp_path / "rare")
+    assert again.probability == exact.probability
     loaded = rd.load(tmp_path / "posterior")
     assert "normal fitted" in rd.failure_probability(rare, loaded, workers=1).warnings[0]
     counted = rd.failure_probability(common, loaded, workers=1)

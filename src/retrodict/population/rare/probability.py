@@ -149,7 +149,7 @@ def failure_probability(
         drivers, likelihood = [stack.enter_context(driver)], None
         if inputs.problem is not None and method == "importance":
             folder = driver.path and driver.path / "likelihood"
-            own = replace(job, out=folder, progress=None)
+            own = replace(job, out=folder, reuse=None, progress=None)
             likelihood = stack.enter_context(
                 evaluating(inputs.problem, own, kind="likelihood", settings={})
             )
