@@ -153,6 +153,11 @@ def matrix_root(covariance: np.ndarray) -> np.ndarray:
     return np.linalg.cholesky(covariance + np.diag(1e-12 * np.diag(covariance) + 1e-24))
 
 
+def cloud_root(rows: np.ndarray) -> np.ndarray:
+    """`matrix_root` of the covariance of equally weighted rows."""
+    return matrix_root(np.atleast_2d(np.cov(rows.T)))
+
+
 def wider(dimension: int) -> float:
     """A scale that reaches well past a density's tails, and still overlaps it."""
     return 1 + 2 / np.sqrt(dimension)

@@ -3,6 +3,9 @@
 import numpy as np
 from scipy import optimize, special
 
+HEAVY_TAIL = 0.7
+"""The `tail_index` above which the weights' mean cannot be trusted."""
+
 
 def normalised(log_weights: np.ndarray) -> np.ndarray:
     """Weights that sum to one. At least one must be finite."""
@@ -52,7 +55,7 @@ def moments(z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 
 def tail_index(log_weights: np.ndarray) -> float:
-    """Hill's estimate of the weights' Pareto shape k. Above 0.7 their mean cannot be trusted.
+    """Hill's estimate of the weights' Pareto shape k.
 
     Unlike a generalised Pareto fit, it is small when the largest weights are nearly equal.
     """

@@ -1,1 +1,1 @@
-"""Run folders and their leases. Nothing here knows any statistics."""
+"""Workers, external programs, the journal and run folders. Nothing here knows any statistics."""

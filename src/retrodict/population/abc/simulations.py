@@ -165,7 +165,7 @@ class Simulations:
         for row in np.flatnonzero(np.isnan(distances)):
             if outputs[row] is not None:
                 reason = "The discrepancy is NaN. The output may hold NaN."
-                self.driver.failures.append((requests[0].point(int(row)), reason))
+                self.driver.reject(requests[0].point(int(row)), reason)
         return outputs, distances
 
     def _output(self, runs: tuple[Run, ...]) -> Data:

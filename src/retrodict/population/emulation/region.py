@@ -12,7 +12,7 @@ from scipy.spatial import distance
 
 from retrodict.population.chart import Chart
 from retrodict.population.emulation.emulator import Emulator, Recipe
-from retrodict.population.mixture import log_normal, matrix_root
+from retrodict.population.mixture import cloud_root, log_normal
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Region:
 
     @cached_property
     def root(self) -> np.ndarray:
-        return matrix_root(np.atleast_2d(np.cov(self.cloud.T)))
+        return cloud_root(self.cloud)
 
     @property
     def settled(self) -> bool:
@@ -123,4 +123,4 @@ def cloud_size(dimension: int) -> int:
 
 
 def log_volume(cloud: np.ndarray) -> float:
-    return float(np.log(matrix_root(np.atleast_2d(np.cov(cloud.T))).diagonal()).sum())
+    return float(np.log(cloud_root(cloud).diagonal()).sum())

@@ -78,7 +78,7 @@ class Emulation:
             more = self._evaluate.repeated(proposal.z[done : done + count], repeats)
             runs = runs.extended(more) if runs else more
             self._samples = [*earlier, sample := Sample(proposal, runs)]
-            weighing = Weighing(self._samples, self._seed)
+            weighing = self._weighing()
             short = max(self._ess, 50) - weighing.ess
             enough = short <= 0 and weighing.trusted
             wanted = short / max(sample.efficiency, 0.01) if short > 0 else len(proposal.z)
@@ -98,14 +98,17 @@ class Emulation:
 
         A rough emulator can hide a part of the posterior, which each sample uncovers a little.
         """
-        outcome = Weighing(self._samples, self._seed).outcome()
+        outcome = self._weighing().outcome()
         assert outcome.log_evidence is not None and outcome.log_evidence_error is not None
         known = max(outcome.log_evidence, self._samples[-1].proposal.log_evidence)
         gain = float(proposal.log_evidence - known)
         return max(gain, 0) if gain < 1.5 * outcome.log_evidence_error else None
 
+    def _weighing(self) -> Weighing:
+        return Weighing(self._samples, self._seed)
+
     def _reached(self) -> float:
-        return Weighing(self._samples, self._seed).ess if self._samples else 0.0
+        return self._weighing().ess if self._samples else 0.0
 
     def _hopeless(self) -> bool:
         """Whether the runs so far have bought less than tempering would, after a fair trial."""
@@ -132,7 +135,7 @@ class Emulation:
         )
 
     def _outcome(self, gain: float = 0.0) -> Outcome:
-        outcome = Weighing(self._samples, self._seed).outcome()
+        outcome = self._weighing().outcome()
         return replace(
             outcome,
             log_evidence_error=float(np.hypot(outcome.log_evidence_error or 0, 2 * gain)),
@@ -145,6 +148,6 @@ class Emulation:
             best = max(self._search.regions, key=lambda region: region.log_mass(0))
             return replace(unfinished(self._evaluate.problem, best.cloud, limit), stages=self._rows)
         # The search has not seen the last runs, so its doubts would be out of date.
-        outcome = replace(Weighing(self._samples, self._seed).outcome(), stages=self._rows)
+        outcome = replace(self._weighing().outcome(), stages=self._rows)
         outcome.warnings.insert(0, f"{limit} The ESS is {outcome.ess:.0f}, of {self._ess:g} asked.")
         return outcome

@@ -10,7 +10,7 @@ from retrodict.population.emulation.advance import WINDOW, advance
 from retrodict.population.emulation.archive import Archive
 from retrodict.population.emulation.region import Region, cloud_size
 from retrodict.population.emulation.spline import quadratic_terms
-from retrodict.population.mixture import matrix_root
+from retrodict.population.mixture import cloud_root
 from retrodict.problem.problem import Problem
 
 MOST_REGIONS = 12
@@ -53,8 +53,7 @@ def scout(
     runs, radii = archive.runs, np.full(len(archive.runs), np.inf)
     for region in regions:
         x = archive.coordinates(region.cloud)
-        root = matrix_root(np.atleast_2d(np.cov(x.T)))
-        white = np.linalg.solve(root, (archive.x - x.mean(axis=0)).T)
+        white = np.linalg.solve(cloud_root(x), (archive.x - x.mean(axis=0)).T)
         radii = np.minimum(radii, np.linalg.norm(white, axis=0))
     far = np.flatnonzero(archive.good & (radii > 3 + np.sqrt(archive.x.shape[1])))
     if len(far) < 10:

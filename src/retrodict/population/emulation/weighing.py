@@ -11,9 +11,14 @@ from retrodict.population.emulation.proposal import Proposal
 from retrodict.population.outcome import Outcome
 from retrodict.population.points import Points
 from retrodict.population.scatter import Scatter
-from retrodict.population.weights import effective_size, log_mean, normalised, resample, tail_index
-
-_HEAVY_TAIL = 0.7
+from retrodict.population.weights import (
+    HEAVY_TAIL,
+    effective_size,
+    log_mean,
+    normalised,
+    resample,
+    tail_index,
+)
 
 
 @dataclass(frozen=True)
@@ -92,9 +97,7 @@ class Weighing:
     def trusted(self) -> bool:
         """False if the weights have a heavy tail, or an earlier sample found more evidence."""
         dominant = normalised(self._log_weights).max() > 0.25 / np.sqrt(self.ess)
-        return not (
-            self._contradicted or (dominant and tail_index(self._log_weights) > _HEAVY_TAIL)
-        )
+        return not (self._contradicted or (dominant and tail_index(self._log_weights) > HEAVY_TAIL))
 
     def outcome(self) -> Outcome:
         log_evidence = float(np.logaddexp.reduce(self._log_weights))

@@ -13,7 +13,14 @@ from retrodict.population.optimisation.most_probable import require_likelihood
 from retrodict.population.optimisation.summits import Summits
 from retrodict.population.outcome import Outcome, conclude, unfinished
 from retrodict.population.points import Points
-from retrodict.population.weights import effective_size, log_mean, normalised, resample, tail_index
+from retrodict.population.weights import (
+    HEAVY_TAIL,
+    effective_size,
+    log_mean,
+    normalised,
+    resample,
+    tail_index,
+)
 from retrodict.problem.problem import Problem
 from retrodict.results.result import Result
 from retrodict.runtime.driver import Exhausted
@@ -21,7 +28,6 @@ from retrodict.runtime.job import Job
 
 _CHECKS = 128  # True runs in a round.
 _POOR = 0.2  # The efficiency below which the approximation is given up.
-_HEAVY_TAIL = 0.7
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,7 @@ def _weighed(
         return unfinished(evaluate.problem, points.z, "The density is zero at every draw.")
     efficiency, tail = size / len(points), tail_index(log_weights)
     verdict = f"efficiency {efficiency:.0%} and Pareto k {tail:.2f} in {len(points):,} true runs"
-    if len(points) >= _CHECKS and (efficiency < _POOR or tail > _HEAVY_TAIL):
+    if len(points) >= _CHECKS and (efficiency < _POOR or tail > HEAVY_TAIL):
         warnings.append(
             f"Laplace's approximation is poor: its weights have {verdict}. The posterior is far "
             "from normal, so leave `method` out."

@@ -10,7 +10,7 @@ from scipy import special
 from retrodict.population.mixture import log_normal
 from retrodict.population.rare.proposal import Blend, Part
 from retrodict.population.rare.regions import Regions
-from retrodict.population.weights import effective_size, log_mean, tail_index
+from retrodict.population.weights import HEAVY_TAIL, effective_size, log_mean, tail_index
 
 # At z: the log of the event's density over the standard normal's, and which runs gave no answer.
 Event: TypeAlias = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -57,7 +57,7 @@ class Weighed(NamedTuple):
         return max(1 / self.efficiency - 1, 0) / (self.drawn - 1) if len(self.z) else np.inf
 
     def meets(self, cov: float) -> bool:
-        return self.variance <= cov**2 and tail_index(self.log_weights) < 0.7
+        return self.variance <= cov**2 and tail_index(self.log_weights) < HEAVY_TAIL
 
 
 @dataclass(frozen=True)

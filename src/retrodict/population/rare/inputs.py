@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from retrodict.errors import InputError
-from retrodict.population.mixture import matrix_root
+from retrodict.population.mixture import cloud_root
 from retrodict.population.points import Points
 from retrodict.problem.behaviour import probe
 from retrodict.problem.priors import Priors
@@ -48,7 +48,7 @@ class Inputs:
                 f"failure_probability(prior): the result has only {len(rows)} draws of "
                 f"{rows.shape[1]} parameters. Sample it to a larger ess."
             )
-        mean, root = rows.mean(axis=0), matrix_root(np.atleast_2d(np.cov(rows.T)))
+        mean, root = rows.mean(axis=0), cloud_root(rows)
         draws = np.linalg.solve(root, (rows - mean).T).T
         exact = problem is not None and problem.has_prior and problem.discrepancy is None
         ess = float(prior.diagnostics["ess"].min())
