@@ -19,6 +19,15 @@ lint: .venv/installed-test
 benchmarks: .venv/installed-benchmarks
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/window_speed.py
+	$(BIN)/python benchmarks/shot_speed.py
+	$(BIN)/python benchmarks/fringes.py
+	$(BIN)/python benchmarks/seams.py
+	$(BIN)/python benchmarks/storage.py
+	$(BIN)/python benchmarks/campaign.py workers
+	$(BIN)/python benchmarks/campaign.py kills
+	$(BIN)/python benchmarks/campaign.py queue
+	$(BIN)/python benchmarks/reports.py
+	$(BIN)/python benchmarks/interfaces.py
 	$(BIN)/python benchmarks/posteriors.py accuracy
 	$(BIN)/python benchmarks/posteriors.py speed
 	$(BIN)/python benchmarks/calibration.py accuracy
