@@ -48,6 +48,8 @@ def read_table(folder: Path) -> xr.Dataset:
     if (folder / blocks.SUMMARY).exists():
         summary = xr.load_dataset(folder / blocks.SUMMARY, engine="h5netcdf")
         return read_index(folder).merge(summary, compat="override").assign_attrs(unfinished=0)
+    if any(folder.glob("blocks/*.nc")):
+        raise InputError(f"{folder}: is from before 0.3.0. Reconstruct the shot into a new folder.")
     if not blocks.written_blocks(folder):
         raise InputError(f"{folder}: no window is finished yet. Run the reconstruction again.")
     index = read_index(folder)

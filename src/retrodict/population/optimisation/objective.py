@@ -79,6 +79,7 @@ class Objective:
     def __init__(self, driver: Driver, layout: Layout, job: Job, *, by_element: bool) -> None:
         self.driver = driver
         self.shape: tuple[int, ...] | None = None
+        self._names: list[str] = []
         self._layout, self._caller, self._by_element = layout, job.caller, by_element
         self._seeds = np.random.default_rng([job.seed, 1])
 
@@ -97,7 +98,9 @@ class Objective:
 
     def _flat(self, value: Any) -> np.ndarray:
         if isinstance(value, dict):
-            value = np.concatenate(list(value.values()), axis=None)
+            self._names = self._names or list(value)
+            names = self._names if set(self._names) == set(value) else value
+            value = np.concatenate([value[name] for name in names], axis=None)
         if self.shape is None:
             self.shape = value.shape
         if value.shape != self.shape:
