@@ -5,9 +5,12 @@ unknown gain, and is integrated out, as are the offsets and the noise. What rema
 distribution for each signed frequency fₙ; the chords alone set the amplitudes.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
+
+from retrodict.plasma.window import ORDERS, legendre, position
 
 _UNRELATED = 0.01  # The chance that the probes' strongest line is not the density's mode.
 _ROUGHNESS = np.array([0.06, 0.3])  # Ratios of an envelope's successive Legendre amplitudes.
@@ -39,26 +42,21 @@ def fit_probes(
     noise: np.ndarray,
     pattern: np.ndarray,
     time: np.ndarray,
-    basis: np.ndarray,
     frequencies: np.ndarray,
 ) -> ProbeFit:
     """Weigh `frequencies` by readings (time, probe), whose `noise` is NaN if it is not stated.
 
-    `pattern` is exp(−inθ), (probe, mode), and `basis` the Legendre polynomials, (time, order).
+    `pattern` is exp(−inθ), (probe, mode).
     """
     modes = pattern.shape[1]
     probability = np.full((modes, len(frequencies)), 1 / len(frequencies))
-    trend = basis[:, :2]
+    trend = legendre(position(time))[:2].T
     harmonics = _harmonics(values - _trends(values, trend), pattern)
     seen = np.isfinite(harmonics).all(axis=1)
     lines = np.zeros((len(time), modes), complex)
-    if seen.sum() > basis.shape[1] + 2:
-        detrend = np.eye(seen.sum()) - trend[seen] @ np.linalg.pinv(trend[seen])
-        carriers = np.exp(2j * np.pi * np.outer(frequencies, time))
-        envelopes = basis * _ROUGHNESS[:, None, None] ** np.arange(basis.shape[1])
-        design = carriers[None, :, :, None] * envelopes[:, None]  # (roughness, f, time, order)
-        visible = detrend @ design[:, :, seen]
-        gains, axes = np.linalg.eigh(visible.conj().swapaxes(2, 3) @ visible)
+    if seen.sum() > ORDERS + 2:
+        grid = (tuple(part.tolist()) for part in (time.astype(np.float32), seen, frequencies))
+        detrend, design, visible, gains, axes = _envelopes(*grid)
         # The variance of a harmonic, were the live probes evenly spaced.
         floor = 4 * np.nansum(noise**2) * len(time) / np.isfinite(values).sum() ** 2
         series = (detrend @ harmonics[seen]).T
@@ -73,6 +71,22 @@ def fit_probes(
     return ProbeFit(
         probability, frequencies, predicted, np.where(np.isnan(noise), scatter or np.nan, noise)
     )
+
+
+@functools.lru_cache(maxsize=4)
+def _envelopes(time: tuple, seen: tuple, frequencies: tuple) -> tuple[np.ndarray, ...]:
+    """What follows from the clock alone, and so is the same for most windows of a shot.
+
+    Gives the projection that removes trends, the lines' design (roughness, frequency, time, order),
+    what the projection leaves of it, and that part's eigenvalues and axes.
+    """
+    basis, rows = legendre(position(np.array(time))).T, np.array(seen)
+    detrend = np.eye(rows.sum()) - basis[rows, :2] @ np.linalg.pinv(basis[rows, :2])
+    carriers = np.exp(2j * np.pi * np.outer(frequencies, time))
+    envelopes = basis * _ROUGHNESS[:, None, None] ** np.arange(ORDERS)
+    design = carriers[None, :, :, None] * envelopes[:, None]
+    visible = detrend @ design[:, :, rows]
+    return detrend, design, visible, *np.linalg.eigh(visible.conj().swapaxes(2, 3) @ visible)
 
 
 def _weigh(

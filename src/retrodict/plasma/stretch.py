@@ -8,7 +8,7 @@ import numpy as np
 from retrodict.plasma.lines import Measured, calibration_sds, columns
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.probes import ProbeFit, fit_probes
-from retrodict.plasma.window import ORDERS, Window, modal_field
+from retrodict.plasma.window import ORDERS, Window, legendre, modal_field, position
 from retrodict.problem.noise import variance
 
 _LEAST_TREND = 0.03
@@ -40,7 +40,6 @@ class Stretch:
             return ProbeFit(
                 np.full((modes, len(middles)), 1 / len(middles)), middles, values, values
             )
-        basis = _legendre(_position(time)).T
         terms = self.machine.magnetics.noise_terms()
         stated = np.nan if terms is None else variance(values, *terms) / self.averaged
         # Where the probes resolve them, higher modes are fitted too, as a check on the density's.
@@ -48,15 +47,15 @@ class Stretch:
         numbers = 1 + np.arange(np.clip(resolved, modes, modes + 4))
         pattern = np.exp(-1j * np.outer(self.machine.magnetics.angles, numbers))
         noise = np.broadcast_to(np.sqrt(stated), values.shape)
-        return fit_probes(values, noise, pattern, time - time.mean(), basis, middles)
+        return fit_probes(values, noise, pattern, time - time.mean(), middles)
 
     def window(self, times: slice, capacity: int) -> Window:
         """The window of these times, with a unit spread for `learn` to replace."""
         time = self.time[times]
-        position = _position(time)
-        basis = _legendre(position)
+        where = position(time)
+        basis = legendre(where)
         exact = len(time) == ORDERS
-        knots = _legendre(position if exact else np.polynomial.chebyshev.chebpts1(ORDERS))
+        knots = legendre(where if exact else np.polynomial.chebyshev.chebpts1(ORDERS))
         trend = np.linalg.lstsq(basis.T, np.log(self.size[times]))[0]
         # A small trend is mostly the modes' oscillation, which the profile would have to undo.
         trend[1:] *= np.abs(trend[1:]) > _LEAST_TREND
@@ -106,13 +105,3 @@ class Stretch:
 def _first_equal(machine: Machine) -> Machine:
     """Each compiled call compares its machine with the one it knows: quickly, if they are one."""
     return machine
-
-
-def _legendre(position: np.ndarray) -> np.ndarray:
-    """Legendre polynomials with unit mean square on [−1, 1], (order, position)."""
-    norms = np.sqrt(2 * np.arange(ORDERS) + 1)
-    return (np.polynomial.legendre.legvander(position, ORDERS - 1) * norms).T
-
-
-def _position(time: np.ndarray) -> np.ndarray:
-    return (2 * time - time[0] - time[-1]) / (time[-1] - time[0] or 1.0)

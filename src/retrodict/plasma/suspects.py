@@ -48,7 +48,7 @@ def _doubted(machine: Machine) -> Machine:
     """The machine with no line's gain known better than to `_GAIN_DOUBT`."""
     tables = machine.model_dump()
     for instrument in machine.line_instruments:
-        for line in tables[instrument.kind].get("chords") or tables[instrument.kind]["beams"]:
+        for line in tables[instrument.kind][instrument.list_key]:
             line["calibration_sd"] = max(line["calibration_sd"], _GAIN_DOUBT)
     return Machine.model_validate(tables)
 
@@ -84,7 +84,7 @@ def _outlying_lines(fit: Fit) -> tuple[int, ...]:
 def _standing(fit: Fit, above: float) -> np.ndarray:
     """Which modes exceed an amplitude and make less than a third of a turn in the window."""
     window = fit.window
-    slow = fit.turns < 1 / 3
+    slow = (fit.turns < 1 / 3) & np.isin(np.arange(window.field.modes), list(fit.scans))
     if not slow.any():
         return slow
     watched = watch_window(window, fit.circle, fit.z, watched_times(window))

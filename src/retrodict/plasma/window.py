@@ -226,6 +226,17 @@ def _swapped(values: Array, axis: int) -> Array:
     return jnp.flip(pairs, axis + 1).reshape(values.shape)
 
 
+def legendre(where: np.ndarray) -> np.ndarray:
+    """Legendre polynomials with unit mean square on [−1, 1], (order, place)."""
+    norms = np.sqrt(2 * np.arange(ORDERS) + 1)
+    return (np.polynomial.legendre.legvander(where, ORDERS - 1) * norms).T
+
+
+def position(time: np.ndarray) -> np.ndarray:
+    """Times on a scale from −1 to 1."""
+    return (2 * time - time[0] - time[-1]) / (time[-1] - time[0] or 1.0)
+
+
 def interpolate(x: Array, xs: Array, ys: Array) -> Array:
     """`jnp.interp` at one point, without the loop that makes its search slow when compiled."""
     left = (xs[1:-1] <= x).sum()
