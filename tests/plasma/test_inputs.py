@@ -269,6 +269,12 @@ def test_a_stretch_is_cut_from_the_whole_and_a_held_out_chord_stays_hidden(unmen
     np.testing.assert_array_equal(np.isnan(part.values), [[False, True, False, False]] * 26)
 
 
+def test_a_stretch_without_readings_is_refused(unmended):
+    shot = dataset().map(lambda trace: trace.where(np.arange(trace.size) < 200), keep_attrs=True)
+    with pytest.raises(InputError, match=r"no chord or beam has a reading to fit from 0\.0005 to"):
+        read_inputs(shot, machine(), start=5e-4)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

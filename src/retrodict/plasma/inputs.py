@@ -66,6 +66,7 @@ def read_inputs(
         if not np.array_equal(taken.values[:, index], mended.values[:, index], equal_nan=True):
             repaired = _repaired(trace, taken, mended, index, fringes.get(index, 0))
             values[:, index] = base.resampled(repaired)[kept]
+    _check_readings(recording.place, base.time[kept], values[:, : setup.line_count])
 
     jumps, faults = mended.jumps, mended.faults
     first, last = -math.inf if start is None else start, math.inf if stop is None else stop
@@ -113,6 +114,14 @@ def _stretch(place: str, time: np.ndarray, start: float | None, stop: float | No
             f"needs at least 2. The shot runs from {time[0]:g} to {time[-1]:g} s."
         )
     return kept
+
+
+def _check_readings(place: str, time: np.ndarray, lines: np.ndarray) -> None:
+    if np.isnan(lines).all():
+        raise InputError(
+            f"{place}: no chord or beam has a reading to fit from {time[0]:g} to {time[-1]:g} s. "
+            "They are missing there, held out, or left out as faulty. Choose another stretch."
+        )
 
 
 def _repaired(trace: Trace, taken: Shot, mended: Shot, index: int, fringe: float) -> Trace:
