@@ -87,7 +87,7 @@ def _inputs(rec: "Reconstruction") -> list[str]:
     if (factor := rec.index.attrs["averaged"]) > 1:
         lines.append(f"The shot was averaged down {factor}-fold; [prior] max_rate sets that.")
     if blind := int(rec.diagnostics["misfit"].isnull().sum()):
-        lines.append(f"{blind} times have no signal on any line.")
+        lines.append(f"{blind} times have no signal on any line, and rest on the prior.")
     return lines
 
 
@@ -97,15 +97,20 @@ def _repairs(rec: "Reconstruction") -> list[str]:
         + (f" (probability {jump.probability:.2f})" if jump.probability < 0.99 else "")
         for jump in rec.fringe_jumps.itertuples()
     ]
+    wrapped = rec.faults["kind"] == "wrapped"
     faults = [
         f"{kind} on {channel} "
         + _span(rows["start"].min(), rows["stop"].max())
-        + (f" ({len(rows)} times)" if len(rows) > 1 else "")
-        for (channel, kind), rows in rec.faults.groupby(["channel", "kind"], sort=False)
+        + (f" ({len(rows)} stretches)" if len(rows) > 1 else "")
+        for (channel, kind), rows in rec.faults[~wrapped].groupby(["channel", "kind"], sort=False)
     ]
-    lists = {"Fringe jumps": (jumps, "fringe_jumps"), "Faults": (faults, "faults")}
+    lists = {
+        "Wrapped phase unwrapped": (list(rec.faults["channel"][wrapped]), "faults"),
+        "Fringe jumps repaired": (jumps, "fringe_jumps"),
+        "Faulty readings left out": (faults, "faults"),
+    }
     return [
-        f"{title} found: {'; '.join(items[:_MOST_LISTED])}{_more(len(items), table)}."
+        f"{title}: {'; '.join(items[:_MOST_LISTED])}{_more(len(items), table)}."
         for title, (items, table) in lists.items()
         if items
     ]
@@ -160,7 +165,8 @@ def _events(rec: "Reconstruction") -> list[str]:
     elif (line.sound & ~line["free_form"]).any() and not (sure & (events["kind"] == "mode")).any():
         scope = "other mode" if (sure & (events["kind"] == "wobble")).any() else "mode"
         lines.append(
-            f"No {scope} passes an amplitude of {line.threshold:g} with a probability above {SURE}."
+            f"No {scope} passes an amplitude of {line.threshold:g} with a probability above "
+            f"{SURE}. None was sought beyond n = {rec.machine.prior.modes}."
         )
     return lines
 

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from retrodict.plasma.campaigns.findings import findings
+
 INTERVAL = 2e-6
 
 
@@ -134,6 +136,29 @@ def test_a_short_arc_is_given_no_frequency(constructed):
     assert "nan" not in rec.summary()
 
 
+def test_a_few_lines_cannot_give_the_mode_number(constructed):
+    def edit(shot):
+        return replace(shot, values=np.where(np.arange(22) % 5, np.nan, shot.values))
+
+    rec = constructed(lambda piece, *_: set_mode(piece, 2, 0.1, 3e4), times=24, edit=edit).finish()
+    assert only(rec.events).ambiguity == "mode number"
+
+
+def test_the_catalogue_takes_no_peak_from_times_without_readings(constructed):
+    def edit(shot):
+        return replace(shot, values=np.where(shot.time[:, None] > 95e-6, np.nan, shot.values))
+
+    def story(piece, samples, core, rng):
+        if core[0] >= 48:
+            piece["misfit"][:] = np.nan
+            piece["inventory"] *= 1 + 2 * (samples >= 56)[..., None]
+            piece["centre"] += 0.1 * (samples >= 56)[..., None]
+
+    row = findings(constructed(story, times=72, edit=edit).finish())["row"]
+    assert row["peak_inventory"] == pytest.approx(1e19, rel=0.01)
+    assert row["peak_displacement"] < 1e-3
+
+
 def test_an_irregular_path_has_no_settled_frequency(constructed):
     def story(piece, _, core, rng):
         piece["centroid"] += rng.normal(0, 0.02, 2)
@@ -215,8 +240,8 @@ def test_repairs_and_held_out_channels_are_reported(constructed):
         {"chord": ["chord03"], "time": [1.23456789e-4], "fringes": [-2.0], "probability": [0.8]}
     )
     faults = pd.DataFrame(
-        {"channel": ["beam01"], "kind": ["spike"], "start": 2e-5, "stop": 2e-5, "size": np.nan}
-    )
+        {"channel": [*"abcdefgh", "beam01"], "kind": ["wrapped"] * 8 + ["spike"]}
+    ).assign(start=2e-5, stop=2e-5, size=np.nan)
 
     def edit(shot):
         values = shot.values.copy()
@@ -238,7 +263,7 @@ def test_repairs_and_held_out_channels_are_reported(constructed):
     assert good.sigmas == pytest.approx(1, abs=4 / np.sqrt(2 * 960))
     for words in (
         "chord03 by -2 at 0.123457 ms (probability 0.80)",
-        "spike on beam01",
+        "left out: spike on beam01",
         "DISAGREES",
     ):
         assert words in rec.summary()

@@ -11,24 +11,26 @@ if TYPE_CHECKING:
 
 LIKELY = 0.9
 MODAL = ("mode", "wobble")
-_DARK = 0.05  # Below this share of the peak inventory, the centre is only the prior's.
 
 
 def findings(rec: "Reconstruction") -> dict[str, Any]:
     """The shot's row, its events and its outline, in plain values. It needs no draws."""
+    from retrodict.plasma.events.timeline import Timeline  # A catalogue is read without SciPy.
+
     time, median = rec.time.values, rec.quantiles.sel(quantile=0.5)
     trusted = rec.diagnostics["fits" if rec.approximate else "converged"].values
-    inventory = median["inventory"].values.astype(float)[:, None]
-    peak = _largest(inventory[trusted])
-    centre = median["centre"].values * (inventory > _DARK * peak)
+    # Without readings the inventory is only the prior's, and so is the centre without a plasma.
+    known = trusted & rec.diagnostics["misfit"].notnull().values
+    lit = Timeline(rec.index, rec.machine).lit
+    inventory, centre = median["inventory"].values[:, None], median["centre"].values * lit[:, None]
     row = {
         "converged": bool(rec.converged),
         "trusted_share": float(trusted.mean()),
         "times": len(time),
         "start": float(time[0]),
         "stop": float(time[-1]),
-        "peak_inventory": peak,
-        "peak_displacement": _largest(np.hypot(*centre[trusted].T)),
+        "peak_inventory": _largest(inventory[known]),
+        "peak_displacement": _largest(np.hypot(*centre[known & lit].T)),
         "fringe_jumps": len(rec.fringe_jumps),
         "faults": len(rec.faults),
     }
@@ -37,7 +39,7 @@ def findings(rec: "Reconstruction") -> dict[str, Any]:
         "row": row,
         "modes": rec.machine.prior.modes,
         "events": rec.events.to_dict("records"),
-        "outline": outline(time, traces, trusted),
+        "outline": outline(time, traces, known),
     }
 
 

@@ -83,6 +83,7 @@ def _described(line: Timeline, column: int, times: np.ndarray) -> Event:
         aliasing=speed > _NEAR_NYQUIST * highest,
         frequency=coherent.sum() < _COHERENT * probability[times].sum(),
         standing=standing,
+        mode_number=line.unnumbered(times),
     )
 
 

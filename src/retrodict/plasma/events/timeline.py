@@ -12,6 +12,7 @@ from retrodict.plasma.machine import Machine
 SURE = 0.9
 _DARK = 0.05  # Below this share of the shot's largest inventory, there is no plasma.
 _FAINT = 3  # Nor is there where no line's fit is this many times its noise.
+_FEW_LINES = 5  # A mode's shape has as many complex terms, so any n fits what these lines read.
 
 
 class Event(NamedTuple):
@@ -89,6 +90,12 @@ class Timeline:
         steps = np.diff(self.time[times])
         apart = steps > np.where(np.diff(times) > 1, gap, max(gap, 1)) * self.window
         return np.split(times, np.flatnonzero(apart) + 1) if len(times) else []
+
+    def unnumbered(self, times: np.ndarray) -> bool:
+        """Whether there are too few lines to tell one mode number from another, and no probes."""
+        read = np.isfinite(self["observed"][times]).any(axis=0)
+        lines, probes = np.split(read, [self.machine.line_count])
+        return bool(lines.sum() <= _FEW_LINES and not probes.any())
 
     def unplaced(self, times: np.ndarray) -> bool:
         """Whether the lines place the plasma far better across themselves than along."""
