@@ -178,12 +178,12 @@ class Reconstruction:
 
     @property
     def fringe_jumps(self) -> pd.DataFrame:
-        """The jumps found in the whole shot: chord, time, fringes and probability."""
+        """The jumps repaired, up to the last time: chord, time, fringes and probability."""
         return pd.DataFrame(self.inputs["fringe_jumps"]).astype(JUMPS)
 
     @property
     def faults(self) -> pd.DataFrame:
-        """Its other faults: channel, kind, start, stop and size."""
+        """The other faults that reach into the run's times: channel, kind, start, stop and size."""
         return pd.DataFrame(self.inputs["faults"]).astype(FAULTS)
 
     @property

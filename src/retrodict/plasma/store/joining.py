@@ -14,7 +14,7 @@ from retrodict.plasma.store.quantiles import describe
 from retrodict.plasma.store.seams import Span, spans_of, stitch
 
 _AXES = {"centroid": ("axis",), "centroid_covariance": ("axis", "other_axis")}
-_SKIPPED = (*blocks.DRAWN, *blocks.SERIES, "time", "observed")
+_SKIPPED = (*blocks.DRAWN, *blocks.SERIES)
 
 
 def join(folder: Path) -> None:
