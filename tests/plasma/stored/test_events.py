@@ -16,6 +16,12 @@ def set_mode(piece, n, amplitude, frequency, draws=slice(None)):
     piece["mode_frequency"][:, draws, n - 1] = frequency
 
 
+def set_level(piece, samples, core, level):
+    """Scale the inventory and the chords' fit by `level(samples)`."""
+    piece["inventory"][..., 0] *= level(samples)
+    piece["fit"][:, :14] *= level(core[:, None])
+
+
 def circling(radius, frequency, core):
     angle = 2 * np.pi * frequency * INTERVAL * core
     return radius * np.column_stack([np.cos(angle), np.sin(angle)])
@@ -187,7 +193,7 @@ def test_a_harmonic_of_a_wobble_says_so(constructed):
 
 def test_a_collapse_is_found_across_a_misfit_and_nothing_is_invented_in_or_after_it(constructed):
     def story(piece, samples, core, rng):
-        piece["inventory"][..., 0] *= np.interp(samples, [100, 115], [1, 0.01])
+        set_level(piece, samples, core, lambda at: np.interp(at, [100, 115], [1, 0.01]))
         piece["fits"] &= core[0] != 96
         if core[0] >= 96:
             set_mode(piece, 2, 0.3, 3e4)
@@ -200,16 +206,23 @@ def test_a_collapse_is_found_across_a_misfit_and_nothing_is_invented_in_or_after
 
 
 def test_a_slow_decay_is_not_sudden(constructed):
-    def story(piece, samples, *_):
-        piece["inventory"][..., 0] *= 1 - samples / 260
+    def story(piece, samples, core, _):
+        set_level(piece, samples, core, lambda at: 1 - at / 260)
 
     assert constructed(story).finish().events.empty
 
 
+def test_a_step_that_no_line_shows_is_no_collapse(constructed):
+    def story(piece, _, core, rng):
+        piece["inventory"] /= 1 + (core[0] >= 48)
+
+    assert constructed(story, times=96, draws=20).finish().events.empty
+
+
 def test_noise_alone_holds_no_events(constructed):
-    def story(piece, samples, *_):
+    def story(piece, samples, core, _):
         set_mode(piece, 2, 0.3, 3e4)
-        piece["inventory"][..., 0] *= 1 + (samples > 100)
+        set_level(piece, samples, core, lambda at: 1 + (at > 100))
         piece["noise"] *= 100
 
     rec = constructed(story).finish()

@@ -8,6 +8,7 @@ from scipy import special
 from retrodict.plasma.events.timeline import SURE, Event, Timeline
 
 _PLASMA, _MODE = 0.25, 0.5  # The share of its largest size by which each must change.
+_ECHOED = 0.25  # The share of the inventory's change that the lines must show too.
 _LONGEST = 3  # Windows. The model may fail during a collapse, and then its ends must serve.
 
 
@@ -20,7 +21,10 @@ def changes(line: Timeline, waves: list[Event]) -> Iterator[Event]:
     steady = line.sound & ~line["free_form"]
     for event in _sudden(line, 0, line["inventory"].astype(float) / line.fullest, trusted, _PLASMA):
         steady[event.times] = False
-        yield event
+        # Where the lines are few, two windows may put different plasmas behind the same readings.
+        before, after = line.signal[event.times[[0, -1]]]
+        if (after - before) * (1 if event.kind == "growth" else -1) > _ECHOED * event.amplitude:
+            yield event
     largest: dict[int, float] = {}
     for event in waves:
         # A slow mode 1 comes and goes as the windows share a wobble with the centre.

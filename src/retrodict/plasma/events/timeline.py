@@ -71,8 +71,19 @@ class Timeline:
     @functools.cached_property
     def fullest(self) -> float:
         """The largest inventory that the data vouch for: where they fit, and bound it highest."""
-        low, median, _ = self["inventory"]
-        return float(median[(low * self["fits"]).argmax()])
+        return float(self["inventory"][1, self._peak])
+
+    @functools.cached_property
+    def signal(self) -> np.ndarray:
+        """The sum of the live lines' fitted integrals, over its value at the `fullest` time."""
+        spans = zip(self.machine.line_instruments, self.machine.spans, strict=False)
+        integrals = np.hstack([lines.integral(self["fit"][:, span]) for lines, (_, span) in spans])
+        total = integrals @ np.isfinite(self["observed"][:, : integrals.shape[1]]).any(axis=0)
+        return total / total[self._peak]
+
+    @property
+    def _peak(self) -> int:
+        return int((self["inventory"][0] * self["fits"]).argmax())
 
     @functools.cached_property
     def sound(self) -> np.ndarray:
