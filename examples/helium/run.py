@@ -67,7 +67,7 @@ def draw(study, result, predictions, data):
     right.stairs(density(data), edges, color="k", label="data")
     right.set(xlabel="$f_B$", ylabel="density", title="Robust prediction")
     right.locator_params(axis="x", nbins=5)
-    right.legend(loc="upper left")
+    right.legend()
     return figure
 
 
