@@ -1,13 +1,15 @@
 """Noise that is shared between data: a given covariance, and a smooth discrepancy."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from retrodict.errors import InputError
-from retrodict.problem.arrays import Array, covariance_matrix
+from retrodict.problem.arrays import Array, covariance_matrix, scipy_module
 from retrodict.problem.correlation import (
+    Remembered,
     Whitened,
     blocks,
     cholesky,
@@ -50,6 +52,18 @@ class Correlated(Independent):
         vars(other).update(vars(noise))
         other.covariance = covariance + (0.0 if other.covariance is None else other.covariance)
         return other
+
+    @cached_property
+    def _cholesky(self) -> Remembered:
+        return Remembered(cholesky)
+
+    @cached_property
+    def _smooth_root(self) -> Remembered:
+        return Remembered(cholesky)
+
+    @cached_property
+    def _eigh(self) -> Remembered:
+        return Remembered(np.linalg.eigh)
 
     def check_positive(self, place: str, data: np.ndarray, typical: Parameters) -> None:
         if self.covariance is None:
@@ -133,37 +147,43 @@ class Correlated(Independent):
 
         if self.discrepancy is None:
             return scatter() * tail(0, 0.0)
-        matrix = self.discrepancy.covariance(parameters)
-        smooth = cholesky(matrix) @ rng.standard_normal(mean.size)
+        variance = self.discrepancy.variance(parameters)
+        correlation = self.discrepancy.correlation(parameters)
+        smooth = variance**0.5 * (self._smooth_root(correlation) @ rng.standard_normal(mean.size))
         if data is None:
             return (smooth + scatter()) * tail(0, 0.0)
         # The discrepancy is still there when the data are measured again, and they tell what it
         # is: correct a draw from its prior by its own miss of the residuals (Matheron's rule).
         observed, residual, spread = self.compare(mean, data, parameters, extra)
-        factor = self.factor(observed, spread, parameters)
+        factor = self._cholesky(self._total(observed, spread, parameters))
         scale = tail(observed.sum(), (solve(factor, residual) ** 2).sum())
         miss = np.where(observed, residual - scale * (smooth + scatter()), 0.0)
-        correction = solve(factor, observed[:, None] * matrix).T @ solve(factor, miss)
+        weights = scipy_module(np, "linalg").cho_solve((factor.T, False), miss, check_finite=False)
+        correction = variance * (correlation @ (observed * weights))
         return scale * (smooth + scatter()) + correction
 
     def factor(self, observed: Array, spread: Array, parameters: Parameters) -> Array:
         """The Cholesky factor (..., m, m) of the whole covariance."""
+        return cholesky(self._total(observed, spread, parameters))
+
+    def _total(self, observed: Array, spread: Array, parameters: Parameters) -> Array:
         total = spread[..., None] * np.eye(len(observed))
         if self.covariance is not None:
             total = total + self.covariance
         if self.discrepancy is not None:
             total = total + self.discrepancy.covariance(parameters)
-        return cholesky(observed_block(total, observed))
+        return observed_block(total, observed)
 
     def _whiten_rows(
         self, observed: np.ndarray, residual: np.ndarray, spread: np.ndarray, parameters: Parameters
     ) -> Whitened:
         if spread.ndim == 1 and not self.names:
-            return whiten(residual, self.factor(observed, spread, parameters))
+            return whiten(residual, self._cholesky(self._total(observed, spread, parameters)))
         spread = np.broadcast_to(spread, residual.shape)
         if shared := self._shared_matrix(parameters):
             weight, matrix = np.reshape(shared[0], (-1, 1)), shared[1][np.ix_(observed, observed)]
-            if white := whiten_together(residual[:, observed], spread[:, observed], weight, matrix):
+            seen = residual[:, observed], spread[:, observed]
+            if white := whiten_together(*seen, weight, matrix, self._eigh):
                 return white
         parts = []
         for rows in blocks(len(residual), len(observed) ** 2):

@@ -1,6 +1,7 @@
 """Whitening by a dense covariance, at one point or at a batch of points."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,20 @@ class Whitened(NamedTuple):
 
     residual: Array
     log_scale: Array
+
+
+class Remembered:
+    """A factorisation that is not repeated while batch after batch brings the same matrix."""
+
+    def __init__(self, factorise: Callable[[np.ndarray], Any]) -> None:
+        self._factorise = factorise
+        self._last: tuple[np.ndarray, Any] | None = None
+
+    def __call__(self, matrix: np.ndarray) -> Any:
+        last = self._last
+        if last is None or not (matrix is last[0] or np.array_equal(matrix, last[0])):
+            self._last = last = matrix, self._factorise(matrix)
+        return last[1]
 
 
 def cholesky(matrix: Array) -> Array:
@@ -51,25 +66,30 @@ def whiten(residual: Array, factor: Array) -> Whitened:
 
 
 def whiten_together(
-    residual: np.ndarray, spread: np.ndarray, weight: np.ndarray, matrix: np.ndarray
+    residual: np.ndarray,
+    spread: np.ndarray,
+    weight: np.ndarray,
+    matrix: np.ndarray,
+    eigh: Remembered,
 ) -> Whitened | None:
     """Rows (n, m) of covariance diag(spread) + weight·matrix, by one eigendecomposition.
 
     That serves if the rows of `spread` differ by a factor, or if they differ by a number and the
     weights (n, 1) are equal. Otherwise the answer is None.
     """
+    # Without its level, an even spread is the same in every batch, and so is what is decomposed.
     least = spread[np.argmin(spread[:, 0])]
-    if least.min() > 0 and _same(spread, (ratio := spread[:, :1] / least[0]) * least):
-        sd = np.sqrt(least)
-        values, vectors = np.linalg.eigh(matrix / np.outer(sd, sd))
-        variances = ratio + weight * values
+    if least.min() > 0 and _same(spread, spread[:, :1] * (shape := least / least[0])):
+        sd = np.sqrt(shape)
+        values, vectors = eigh(matrix / np.outer(sd, sd))
+        variances = spread[:, :1] + weight * values
     elif _same(weight, weight[0]) and _same(spread, (excess := spread[:, :1] - least[0]) + least):
         total = weight[0] * matrix + np.diag(least)
         # Only a change of units that is the same for all data leaves the excess a single number.
         sd = np.ones(len(least))
         if np.ptp(np.log(np.diag(total))) > 10:
             return None
-        values, vectors = np.linalg.eigh(total)
+        values, vectors = eigh(total)
         variances = excess + values
     else:
         return None

@@ -3,6 +3,7 @@
 import copy
 import reprlib
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -88,7 +89,15 @@ class ModelDiscrepancy:
 
     def correlation(self, parameters: Parameters) -> Array:
         """(..., n, n), with the leading axes of the parameters."""
-        length = _value(self.length, parameters)
+        if isinstance(self.length, str):
+            return self._correlation(parameters[self.length])
+        return self._fixed_correlation
+
+    @cached_property
+    def _fixed_correlation(self) -> np.ndarray:
+        return self._correlation(self.length)
+
+    def _correlation(self, length: Array) -> Array:
         xp = namespace(length)
         length = (
             xp.asarray(length)[..., None, :]
