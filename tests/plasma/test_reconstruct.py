@@ -195,6 +195,9 @@ def test_a_free_form_field_covers_a_known_plasma(tmp_path):
     assert rec.converged
     assert rec.diagnostics["free_form"].all()
     assert error_and_coverage(rec, tmp_path)[1] > 0.8
+    glance = reconstruct(tmp_path, tmp_path / "quick", quick=True)
+    assert glance.diagnostics["fits"].all()
+    np.testing.assert_allclose(glance.inventory.mean(), rec.inventory.mean(), rtol=0.03)
 
 
 def test_derived_quantities_match_the_simulated_plasma(small_run):

@@ -27,6 +27,7 @@ CHAINS = 4
 # Gradients for each effective sample after which a window is given up as not converged.
 _PATIENCE, _FREE_FORM_PATIENCE = 300, 4000
 _MISFIT_PATIENCE = 30  # No amount of sampling converges a window that misses its data.
+_BRIEF = Goal(ess=1, max_draws=30)  # A quick look's chains at a free-form time.
 
 
 @dataclass(frozen=True)
@@ -97,13 +98,14 @@ class Block:
     def _free_form(self, index: int, advance: Callable) -> Piece:
         snapshot = Snapshot(self.stretch.instant(index))
         peak = climb(snapshot.quadratic, np.zeros(snapshot.dimension))
-        if self.quick:
-            z, mixing = peak.draws(self.ess, self.rng), _unsampled(1)
+        started = snapshot.started([peak], CHAINS, self.rng)
+        if self.quick:  # Laplace's draws would light the empty blobs, and miss the data by far.
+            chains = run_chains(*started, _BRIEF, self.rng, advance=advance)
+            mixing = _unsampled(1)
         else:
-            started = snapshot.started([peak], CHAINS, self.rng)
             chains = self._sample(*started, _FREE_FORM_PATIENCE, advance)
-            z = self._thin(np.concatenate(chains.trace.position))
             mixing = self._mixing(chains, np.zeros((1, 1), int))
+        z = self._thin(np.concatenate(chains.trace.position))
         frequencies = [
             np.interp(self.rng.random(self.ess), cdf, self.stretch.frequency_edges)
             for cdf in self.stretch.probes.cdf(snapshot.field.modes)
