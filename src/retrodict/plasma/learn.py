@@ -19,6 +19,7 @@ from retrodict.plasma.window import ORDERS, Expansion, Linearised, Window, condi
 
 _OFFSETS = np.r_[0, 0.3 * np.exp(2j * np.pi * np.array([1, 2, 3]) / 3 + 0.3j)]  # Starting centres.
 _ROUNDS = 3
+_USUAL = 32  # A mode is not standing just because its window is short.
 _DEFAULT, _IDLE = Smoothness(), -1.0
 _DETAIL = Detail(bins=64, terms=8)
 _EDGE = 0.02  # The plasma ends where its profile falls to this share of its peak.
@@ -58,11 +59,11 @@ class Fit:
 
     @property
     def turns(self) -> np.ndarray:
-        """How many turns each mode makes in the window."""
+        """How many turns each mode makes in the window, or in `_USUAL` samples if it has fewer."""
         window = self.window
         quantiles = zip(ndtr(self.held), window.frequency_cdf, strict=False)
         hertz = [np.interp(share, cdf, window.frequency_edges) for share, cdf in quantiles]
-        return np.abs(hertz) * np.ptp(window.time)
+        return np.abs(hertz) * np.ptp(window.time) * max(1, (_USUAL - 1) / max(window.count - 1, 1))
 
     @property
     def z(self) -> np.ndarray:

@@ -88,7 +88,7 @@ function drawAxes(c, { box, title, image }, x, y) {
   const lines = new Path2D(image?.disc ? "" : `M${left} ${top}V${foot}H${left + width}`);
   let across = ticks(x, 72);
   const longest = Math.max(0, ...across.map(([, text]) => text.length));
-  if (longest > 6) across = ticks(x, 12 * longest, 2);
+  if (longest > 6 || 8 * longest * across.length > width) across = ticks(x, 12 * longest, 2);
   for (const [at, text] of across) {
     if (!(x.axis.bare && image?.disc)) lines.addPath(new Path2D(`M${x.pixel(at)} ${foot}v4`));
     if (!x.axis.bare) write(c, text, x.pixel(at), foot + 13);
