@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -81,7 +82,7 @@ def scorecard(
     settings |= levels | sampling
 
     with RunFolder(out, kind="scorecard", fingerprint=identity, settings=settings) as held:
-        folder = held.path.resolve()
+        folder, began = held.path.resolve(), time.monotonic()
         jobs = _write_inputs(folder / _INPUTS, cases, designer, rate)
         for name in instrument_sets(setup):
             campaign(
@@ -90,7 +91,7 @@ def scorecard(
                 out=folder / _RUNS / name,
                 workers=workers,
                 reports=False,
-                progress=progress and partial(_tell, progress, name),
+                progress=progress and partial(_tell, progress, name, began),
                 **sampling,
             )
         Scorecard.write_tables(folder, jobs, _judge(folder, jobs, designer.interval, workers))
@@ -127,10 +128,10 @@ def _write_inputs(folder: Path, cases: list[Case], designer: Designer, rate: flo
 
 
 def _shot_file(case: Case, designer: Designer, rate: float) -> str:
-    time = np.arange(round(case.times * designer.interval * rate)) / rate
+    times = np.arange(round(case.times * designer.interval * rate)) / rate
     seed = int(fingerprint(designer.seed, case.name)[:16], 16)
-    values = measure(case.plasma, designer.machine, time, seed, case.faults)
-    return shot_text(designer.machine, time, values)
+    values = measure(case.plasma, designer.machine, times, seed, case.faults)
+    return shot_text(designer.machine, times, values)
 
 
 def _keep(path: Path, text: str) -> None:
@@ -141,9 +142,12 @@ def _keep(path: Path, text: str) -> None:
             temporary.write_bytes(text.encode())
 
 
-def _tell(progress: "Callable[[QueueStatus], object]", name: str, status: "QueueStatus") -> None:
+def _tell(
+    progress: "Callable[[QueueStatus], object]", name: str, began: float, status: "QueueStatus"
+) -> None:
     """One set's campaign may end, but the scorecard goes on."""
-    progress(replace(status, state="running", stage=f"instruments: {name}"))
+    stage, elapsed = f"instruments: {name}", time.monotonic() - began
+    progress(replace(status, state="running", stage=stage, elapsed=elapsed))
 
 
 def _judge(folder: Path, jobs: list[Job], interval: float, workers: Any) -> list[judge.Score]:
