@@ -67,9 +67,10 @@ def main(scratch, options):
         seconds = run(platforms, shots, scratch / f"{name}-out")
         runs = [plasma.load(scratch / f"{name}-out" / "shots" / str(i)) for i in range(count)]
         converged = np.mean([rec.diagnostics["converged"] for rec in runs])
+        each = 1e3 * seconds / count / options.times
         print(
-            f"{name}: {count} shots in {seconds:.0f} s, {1e3 * seconds / count / options.times:.2f} "
-            f"ms a time; {converged:.2%} converged; the first run took {compiling:.0f} s",
+            f"{name}: {count} shots in {seconds:.0f} s, {each:.2f} ms a time; "
+            f"{converged:.2%} converged; the first run took {compiling:.0f} s",
             flush=True,
         )
     pairs = [
