@@ -16,7 +16,7 @@ from retrodict.cli.methods import Plan, sampling
 from retrodict.cli.pi4u_files import Settings, read_prior
 from retrodict.cli.study_file import Run
 from retrodict.errors import MAX_POINTS, InputError
-from retrodict.runtime.folder import atomic
+from retrodict.runtime.folder import write_text
 
 _SEED_FILE = "seed.txt"
 _SCRIPT = 'printf "%s\\n" "$@" >params.txt && exec sh ./doall.sh'
@@ -78,8 +78,7 @@ def _write_outputs(problem: Any, home: Path, result: Any, folder: Path) -> None:
     for place in (folder, home):
         _set_aside(place, texts)
         for name, content in texts.items():
-            with atomic(place / name) as temporary:
-                temporary.write_text(content)
+            write_text(place / name, content)
     typer.echo(f"Wrote Pi4U's files there, and in {home.absolute()}.", err=True)
 
 

@@ -15,7 +15,7 @@ from retrodict.results.answers import ANSWER, SUMMARY
 from retrodict.results.result import Result, load
 from retrodict.results.sheets import write_tables
 from retrodict.results.store import RESULT_FILE
-from retrodict.runtime.folder import atomic
+from retrodict.runtime.folder import write_text
 
 
 @dataclass(frozen=True)
@@ -61,5 +61,4 @@ def _export_draws(result: Result, folder: Path) -> None:
         "failures.csv": result.failures,
     }
     write_tables(folder, tables)
-    with atomic(folder / SUMMARY) as temporary:
-        temporary.write_text(result.summary() + "\n", encoding="utf-8")
+    write_text(folder / SUMMARY, result.summary() + "\n")

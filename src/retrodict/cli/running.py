@@ -11,7 +11,7 @@ from retrodict.cli import methods
 from retrodict.cli.methods import Plan
 from retrodict.cli.progress import status_display
 from retrodict.cli.study import read_study
-from retrodict.runtime.folder import atomic
+from retrodict.runtime.folder import write_text
 from retrodict.runtime.status import Status
 
 
@@ -45,8 +45,7 @@ def execute(plan: Plan, folder: Path) -> Any:
         def progress(status: Status) -> None:
             while records:  # The first status shows that the folder is ours to write in.
                 name, text = records.popitem()
-                with atomic(folder / name) as temporary:
-                    temporary.write_text(text, encoding="utf-8")
+                write_text(folder / name, text)
             show(status)
 
         result = plan.call(**keywords, reuse=list(run.reuse) or None, out=folder, progress=progress)

@@ -6,6 +6,9 @@ from pydantic import Field
 
 from retrodict.files.schema import Table
 
+SURE = 0.9
+"""An event counts as reported if its probability is above this."""
+
 Positive = Annotated[float, Field(gt=0, strict=True)]
 
 

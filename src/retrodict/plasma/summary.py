@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from retrodict.plasma.settings import SURE
+
 if TYPE_CHECKING:
     from retrodict.plasma.reconstruction import Reconstruction
 
@@ -150,7 +152,7 @@ def _centre(rec: "Reconstruction") -> list[str]:
 
 
 def _events(rec: "Reconstruction") -> list[str]:
-    from retrodict.plasma.events.timeline import SURE, Timeline
+    from retrodict.plasma.events.timeline import Timeline
 
     events = rec.events[~rec.events["kind"].isin(["misfit", "unmixed"])]
     sure = events["probability"] > SURE

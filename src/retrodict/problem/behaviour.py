@@ -12,6 +12,7 @@ from retrodict.problem.groups import grouped
 from retrodict.problem.noise import plain
 from retrodict.runtime.folder import fingerprint
 from retrodict.runtime.identity import identify
+from retrodict.runtime.records import rounded
 
 if TYPE_CHECKING:
     from retrodict.problem.problem import Problem
@@ -98,5 +99,4 @@ def _rounded(value: Any) -> np.ndarray:
     """Drop the last bits, which depend on the order in which threads add."""
     if np.iscomplexobj(value):
         value = [np.real(value), np.imag(value)]
-    mantissa, exponent = np.frexp(np.asarray(value, dtype=float))
-    return np.ldexp(np.round(mantissa * 2.0**_MANTISSA_BITS), exponent - _MANTISSA_BITS) + 0.0
+    return rounded(np.asarray(value, dtype=float), _MANTISSA_BITS)

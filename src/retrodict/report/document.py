@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from retrodict.errors import InputError
 from retrodict.report.chart import Chart
 from retrodict.report.page import Section, render_page
-from retrodict.runtime.folder import atomic
+from retrodict.runtime.folder import write_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,8 +27,7 @@ class Report:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write one HTML page that needs no other file and no network."""
-        with atomic(path) as temporary:
-            temporary.write_text(render_page(**vars(self)), encoding="utf-8")
+        write_text(path, render_page(**vars(self)))
 
     @property
     def charts(self) -> dict[str, Chart]:

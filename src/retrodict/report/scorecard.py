@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from retrodict.plasma.scoring import answers, cases
-from retrodict.plasma.scoring.judge import CONFIDENT, FOUND, LEVELS, OPEN
+from retrodict.plasma.scoring.judge import FOUND, LEVELS, OPEN
+from retrodict.plasma.settings import SURE
 from retrodict.report.chart import Axis, Chart, Mark, Panel, Row, grid, named_rows, segments
 from retrodict.report.drawing import BLUE, GREY, INK, ORANGE, VERMILION
 from retrodict.report.page import Section, render_page
@@ -73,7 +74,7 @@ def _questions(card: "Scorecard") -> dict[str, tuple[str, str, Chart]]:
     return {
         "rates": (
             "How often are modes invented, or missed?",
-            f"An event counts above a probability of {CONFIDENT}. False alarms are mode-free shots "
+            f"An event counts above a probability of {SURE}. False alarms are mode-free shots "
             "that report one, and extra modes are shots with modes that report another. A mode of "
             f"{answers.CLEAR} or more is found if its n and frequency are right, and its direction "
             "is right or said to be open. Lines are 95% intervals, and shading marks the targets.",

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from retrodict.runtime.folder import atomic
+from retrodict.runtime.folder import write_text
 
 SUMMARY, ANSWER = "summary.txt", "result.json"
 
@@ -80,8 +80,7 @@ def store(answer: Any, folder: Path | None, **extra: Any) -> None:
         return
     texts = {ANSWER: json.dumps(fields(answer, **extra), indent=2), SUMMARY: answer.summary()}
     for name, text in texts.items():
-        with atomic(folder / name) as temporary:
-            temporary.write_text(text + "\n", encoding="utf-8")
+        write_text(folder / name, text + "\n")
 
 
 def _plain(value: Any) -> Any:

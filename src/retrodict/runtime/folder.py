@@ -76,14 +76,12 @@ class RunFolder:
         self._check()
         for leftover in self.path.rglob(f"{_PARTIAL}*"):
             leftover.unlink(missing_ok=True)
-        with atomic(self.path / MANIFEST) as temporary:
-            temporary.write_text(text, encoding="utf-8")
+        write_text(self.path / MANIFEST, text)
 
     def disown(self) -> None:
         """Open the folder to any inputs, since it holds no work and the user will mend them."""
         manifest = read_manifest(self.path) | {"fingerprint": None}
-        with atomic(self.path / MANIFEST) as temporary:
-            temporary.write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+        write_text(self.path / MANIFEST, json.dumps(manifest, indent=2) + "\n")
 
     def _stored_settings(self) -> dict[str, Any] | None:
         """The settings of the run to resume, or None if there is none. Refuses anything else."""
@@ -153,6 +151,12 @@ def atomic(path: str | os.PathLike[str]) -> Iterator[Path]:
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def write_text(path: str | os.PathLike[str], text: str) -> None:
+    """Write a text file whole or not at all."""
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
 
 
 def fingerprint(*parts: object) -> str:

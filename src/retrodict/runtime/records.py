@@ -17,6 +17,12 @@ PLACE = struct.Struct(">HH")  # A key ends with its run's place in its call, and
 _MANTISSA_BITS = 44
 
 
+def rounded(values: np.ndarray, bits: int) -> np.ndarray:
+    """To so many bits of mantissa, and with no negative zero."""
+    mantissa, exponent = np.frexp(values)
+    return np.ldexp(np.round(mantissa * 2.0**bits), exponent - bits) + 0.0
+
+
 class Records:
     """How a request's runs are stored.
 
@@ -31,9 +37,7 @@ class Records:
         self.setup = fingerprint(self._shapes, self.conditions, request.seeds is None)[:32]
         columns = [request.parameters[name].reshape(size, -1) for name in self._shapes]
         table = np.concatenate([np.empty((size, 0)), *columns], axis=1)
-        mantissa, exponent = np.frexp(table)
-        rounded = np.ldexp(np.round(mantissa * 2.0**_MANTISSA_BITS), exponent - _MANTISSA_BITS)
-        self.inputs, near = self._lines(table), self._lines(rounded + 0.0)
+        self.inputs, near = self._lines(table), self._lines(rounded(table, _MANTISSA_BITS))
         if calls is None:
             self.keys = [self._hash(line) + PLACE.pack(0, 1) for line in near]
         else:

@@ -12,10 +12,12 @@ import pandas as pd
 from retrodict.display import verdict_card
 from retrodict.errors import InputError, check_count
 from retrodict.files.schema import suggestion
-from retrodict.plasma.campaigns.findings import LIKELY, MODAL
+from retrodict.plasma.campaigns.findings import MODAL
 from retrodict.plasma.campaigns.likeness import differences
 from retrodict.plasma.campaigns.records import DONE, FAILED, SHOTS, Record, read_record, recorded
 from retrodict.plasma.campaigns.shot_settings import Settings, read_settings, rows_for
+from retrodict.plasma.events import COLUMNS
+from retrodict.plasma.settings import SURE
 from retrodict.results.sheets import write_tables
 from retrodict.runtime.folder import atomic, read_manifest
 
@@ -28,8 +30,6 @@ INDEX, SETTINGS = "index.html", "settings.json"
 _ROW = {"converged": bool, "trusted_share": float, "times": "Int64", "start": float, "stop": float}
 _ROW |= {"peak_inventory": float, "peak_displacement": float}
 _ROW |= {"fringe_jumps": "Int64", "faults": "Int64"}
-_EVENT = {"kind": str, "mode": int, "start": float, "stop": float, "probability": float}
-_EVENT |= {"amplitude": float, "frequency": float, "ambiguity": str}
 _LISTED = 5
 
 
@@ -59,7 +59,7 @@ class Catalogue:
         table = pd.DataFrame(rows, columns=["shot", "state", *_ROW, "error"]).astype(_ROW)
         table.insert(3, "approximate", self.approximate)
         for n in self.modes:
-            strongest = self._strongest(n, 0.0, LIKELY).set_index("shot").reindex(table["shot"])
+            strongest = self._strongest(n, 0.0, SURE).set_index("shot").reindex(table["shot"])
             for name in ("amplitude", "frequency", "ambiguity"):
                 table.insert(table.shape[1] - 1, f"n{n}_{name}", strongest[name].to_numpy())
         return self._with_settings(table)
@@ -79,7 +79,7 @@ class Catalogue:
         """Whether every shot is done, and converged."""
         return bool(self.shots["converged"].all())
 
-    def with_mode(self, n: int, above: float = 0.0, probability: float = LIKELY) -> pd.DataFrame:
+    def with_mode(self, n: int, above: float = 0.0, probability: float = SURE) -> pd.DataFrame:
         """The shots in which mode n passed an amplitude: each one's strongest such event."""
         check_count("with_mode(n)", n, 1)
         if self.modes and n not in self.modes:
@@ -142,7 +142,7 @@ class Catalogue:
         return "\n".join(lines)
 
     def _mode_summary(self, n: int) -> str | None:
-        if (found := self._strongest(n, 0.0, LIKELY)).empty:
+        if (found := self._strongest(n, 0.0, SURE)).empty:
             return None
         top = found.loc[found["amplitude"].idxmax()]
         kind = "A wobble (n = 1)" if n == 1 else f"Mode n = {n}"
@@ -161,8 +161,8 @@ class Catalogue:
             for r in self._done
             for event in r.findings["events"]
         ]
-        table = pd.DataFrame(rows, columns=["shot", *_EVENT, "converged"])
-        return table.astype(_EVENT | {"converged": bool}).assign(approximate=self.approximate)
+        table = pd.DataFrame(rows, columns=["shot", *COLUMNS, "converged"])
+        return table.astype(COLUMNS | {"converged": bool}).assign(approximate=self.approximate)
 
     def _strongest(self, n: int, above: float, probability: float) -> pd.DataFrame:
         events = self._events[self._events["kind"].isin(MODAL)]

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from retrodict.plasma.campaigns.likeness import outline
+from retrodict.plasma.settings import SURE
 
 if TYPE_CHECKING:
     from retrodict.plasma.reconstruction import Reconstruction
 
-LIKELY = 0.9
 MODAL = ("mode", "wobble")
 
 
@@ -48,7 +48,7 @@ def _modes(rec: "Reconstruction") -> dict[str, np.ndarray]:
     time, median = rec.time.values, rec.quantiles["mode_amplitude"].sel(quantile=0.5).values
     amplitude, speed = np.zeros((2, *median.shape))
     for event in rec.events.itertuples():
-        if event.kind in MODAL and event.probability >= LIKELY:
+        if event.kind in MODAL and event.probability >= SURE:
             place = slice(time.searchsorted(event.start), time.searchsorted(event.stop, "right"))
             amplitude[place, event.mode - 1] = median[place, event.mode - 1]
             speed[place, event.mode - 1] = np.nan_to_num(abs(event.frequency))  # A drift has none.

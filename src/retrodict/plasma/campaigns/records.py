@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from retrodict.runtime.folder import atomic
+from retrodict.runtime.folder import write_text
 
 SHOTS, RECORDS = "shots", "records"
 WAITING, DONE, FAILED = "waiting", "done", "failed"
@@ -31,8 +31,7 @@ class Record:
 
     def write(self, folder: Path) -> None:
         (folder / RECORDS).mkdir(exist_ok=True)
-        with atomic(record_path(folder, self.shot)) as temporary:
-            temporary.write_text(json.dumps(asdict(self)), encoding="utf-8")
+        write_text(record_path(folder, self.shot), json.dumps(asdict(self)))
 
 
 def record_path(folder: Path, shot: str) -> Path:

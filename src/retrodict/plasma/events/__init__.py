@@ -9,7 +9,7 @@ from retrodict.plasma.events.timeline import Event, Timeline
 from retrodict.plasma.events.wobbles import wobbles
 from retrodict.plasma.machine import Machine
 
-_COLUMNS = {
+COLUMNS = {
     "kind": str,
     "mode": int,
     **dict.fromkeys(["start", "stop", "probability", "amplitude", "frequency"], float),
@@ -22,7 +22,7 @@ def find_events(table: xr.Dataset, machine: Machine) -> pd.DataFrame:
     line = Timeline(table, machine)
     waves = related(line, wobbles(line, modes(line)))
     rows = [_row(line, event) for event in [*waves, *changes(line, waves), *_failures(line)]]
-    events = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+    events = pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
     return events.sort_values(["start", "mode", "kind"], ignore_index=True)
 
 

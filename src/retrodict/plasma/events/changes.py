@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from retrodict.plasma.events.timeline import SURE, Event, Timeline
+from retrodict.plasma.events.timeline import Event, Timeline
+from retrodict.plasma.settings import SURE
 
 _PLASMA, _MODE = 0.25, 0.5  # The share of its largest size by which each must change.
 _ECHOED = 0.25  # The share of the inventory's change that the lines must show too.

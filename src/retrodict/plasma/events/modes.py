@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from retrodict.plasma.events.timeline import SURE, Event, Timeline
+from retrodict.plasma.events.timeline import Event, Timeline
+from retrodict.plasma.settings import SURE
 
 _POSSIBLE, _LIKELY = 0.2, 0.5
 _COHERENT = 0.6  # The share of the draws that pass which must agree on a speed.

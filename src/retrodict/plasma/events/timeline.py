@@ -9,7 +9,6 @@ import xarray as xr
 
 from retrodict.plasma.machine import Machine
 
-SURE = 0.9
 _DARK = 0.05  # Below this share of the shot's largest inventory, there is no plasma.
 _FAINT = 3  # Nor is there where no line's fit is this many times its noise.
 _FEW_LINES = 5  # A mode's shape has as many complex terms, so any n fits what these lines read.

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import ndimage, special
 
 from retrodict.plasma.events.modes import neighbours, same_speed
-from retrodict.plasma.events.timeline import SURE, Event, Timeline
+from retrodict.plasma.events.timeline import Event, Timeline
+from retrodict.plasma.settings import SURE
 
 _BASELINE = 16  # Windows, over which the centroid's mean is its place of rest.
 _PAUSE = 4  # Windows. Seen from one side, a wobble passes through that place twice a turn.

@@ -15,7 +15,7 @@ from retrodict.plasma.scoring import answers, wording
 from retrodict.plasma.scoring.cases import Case
 from retrodict.plasma.scoring.judge import LEVELS, Score
 from retrodict.results.sheets import write_tables
-from retrodict.runtime.folder import atomic, read_manifest
+from retrodict.runtime.folder import read_manifest, write_text
 
 _KEYS = "instruments shot question variant "
 _COLUMNS = {
@@ -97,8 +97,7 @@ class Scorecard:
 
         write_tables(self.folder, {f"{name}.csv": table for name, table in self.tables.items()})
         for name, text in (("summary.txt", self.summary() + "\n"), ("report.html", page(self))):
-            with atomic(self.folder / name) as temporary:
-                temporary.write_text(text, encoding="utf-8")
+            write_text(self.folder / name, text)
         return self.folder / "report.html"
 
     def __repr__(self) -> str:

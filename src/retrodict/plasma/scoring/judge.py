@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 
 from retrodict.plasma.scoring.cases import Case
+from retrodict.plasma.settings import SURE
 from retrodict.plasma.synthetic import Mode, Plasma
 from retrodict.plasma.synthetic.shots import TRUTH_FLOOR
 
 if TYPE_CHECKING:
     from retrodict.plasma.reconstruction import Reconstruction
 
-CONFIDENT = 0.9
-"""An event counts as reported if its probability is above this."""
 LEVELS = 20, 50, 80, 90, 95, 99
 """The intervals whose coverage is counted, in percent."""
 FOUND, OPEN, MISSED = "found", "direction open", "missed"
@@ -91,7 +90,7 @@ def accuracy(rec: "Reconstruction", plasma: Plasma) -> Row:
 def match(plasma: Plasma, table: pd.DataFrame, time: np.ndarray) -> tuple[list[Row], list[Row]]:
     """The plasma's features with what became of each, and the reported events with whether each
     is `real`. A real mode at a wrong frequency counts against the feature, not as a false event."""
-    reported = table[table["kind"].isin(_CLAIMS) & (table["probability"] > CONFIDENT)]
+    reported = table[table["kind"].isin(_CLAIMS) & (table["probability"] > SURE)]
     events: list[Row] = [row | {"real": False} for row in reported.to_dict("records")]
     features = []
     for kind, n, wave in _features(plasma):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from retrodict.plasma.events.timeline import SURE
+from retrodict.plasma.settings import SURE
 from retrodict.report import scatter
 from retrodict.report.chart import Axis, Chart, Mark, Panel, Row, grid, named_rows, segments
 from retrodict.report.drawing import BLUE, ORANGE, VERMILION
