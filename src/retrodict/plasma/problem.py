@@ -3,6 +3,7 @@
 import functools
 import os
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ from retrodict.errors import InputError
 from retrodict.gradient.target import Target
 from retrodict.plasma.inputs import read_inputs
 from retrodict.plasma.learn import learn, locate
-from retrodict.plasma.sampler import WindowTarget, watch_window
+from retrodict.plasma.sampler import FRESH, WindowTarget, watch_window
 from retrodict.plasma.watch import in_batches
 from retrodict.plasma.window import ORDERS, Motion, Window
 from retrodict.problem.noise import Noise
@@ -26,6 +27,8 @@ MAX_TIMES = 256
 @dataclass(frozen=True)
 class _ProblemTarget(WindowTarget):
     """`rd.sample` answers for the problem's parameters, so they must converge beside the field."""
+
+    fresh_if_clear: ClassVar[float] = FRESH
 
     def field_quantities(self, draws: np.ndarray) -> np.ndarray:
         """The watched quantities at every time, (chain, draw, quantity)."""

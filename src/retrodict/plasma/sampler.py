@@ -15,9 +15,7 @@ from retrodict.plasma.scan import Detail, Scan, scan_modes
 from retrodict.plasma.watch import in_batches, watched
 from retrodict.plasma.window import ORDERS, Linearised, Window, conditional, expand, interpolate
 
-# The chances that a proposal draws a mode afresh. A clear mode's is more often refused, and the
-# other modes would share that fate.
-_FRESH_IDLE, _FRESH_CLEAR = 0.95, 0.3
+FRESH = 0.95  # The chance that a proposal draws a mode afresh.
 _NUDGE = 0.05  # The chance that it makes a small step instead.
 _SWAP = 0.04  # The chance that it exchanges two modes instead.
 _BLIND = 0.04  # The share of fresh draws that come from the prior.
@@ -38,6 +36,8 @@ class WindowTarget(Target):
 
     moves: ClassVar[int] = 1
     warm_up: ClassVar[tuple[int, ...]] = (2,)
+    fresh_if_clear: ClassVar[float] = 0.3
+    """A clear mode's proposals are more often refused, and the other modes share that fate."""
 
     window: Window
     linear: Linearised
@@ -77,7 +77,8 @@ class WindowTarget(Target):
     def propose(self, key: jax.Array, held: jax.Array) -> tuple[jax.Array, jax.Array]:
         modes = self.window.field.modes
         uniform = jax.random.uniform(key, (modes + 1, 5), minval=1e-12)
-        new, log_ratios = jax.vmap(_propose_mode)(self.scans, held.reshape(2, modes).T, uniform[1:])
+        propose = functools.partial(_propose_mode, self.fresh_if_clear)
+        new, log_ratios = jax.vmap(propose)(self.scans, held.reshape(2, modes).T, uniform[1:])
         swapped, swap_ratio = self._swap(held, (uniform[0, 1:3] * modes).astype(int))
         swap = uniform[0, 0] < _SWAP
         return jnp.where(swap, swapped, new.T.ravel()), jnp.where(
@@ -138,7 +139,9 @@ def _proposal(scan: Scan) -> Scan:
     return scan._replace(log_evidence=np.minimum(ratio, 600))
 
 
-def _propose_mode(scan: Scan, old: jax.Array, uniform: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _propose_mode(
+    fresh_if_clear: float, scan: Scan, old: jax.Array, uniform: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """A mode's new (frequency, scale), and the log ratio of the reverse and forward proposals."""
     choice, picks, within = uniform[0], uniform[1:3], uniform[3:5]
     edges = scan.frequency_edges, scan.scale_edges
@@ -156,7 +159,7 @@ def _propose_mode(scan: Scan, old: jax.Array, uniform: jax.Array) -> tuple[jax.A
     share = mass.sum(axis=1)
     one_peak = jnp.abs(share @ jnp.sign(scan.frequencies)) > 0.85
     clear = one_peak & (scan.log_evidence[:, 0].max() < np.log(2 * _BLIND))
-    afresh = choice < jnp.where(clear, _FRESH_CLEAR, _FRESH_IDLE)
+    afresh = choice < jnp.where(clear, fresh_if_clear, FRESH)
     new = jnp.where(afresh, fresh, jnp.where(choice > 1 - _NUDGE, nudged, old))
     return new, jnp.where(afresh, log_ratio, 0.0)
 
