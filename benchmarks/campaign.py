@@ -1,6 +1,6 @@
 """Whether campaigns scale, survive kills, and keep up with a thousand shots.
 
-python benchmarks/campaign.py workers [--times 1500] [--processes]
+python benchmarks/campaign.py workers [--times 3000] [--processes]
 python benchmarks/campaign.py kills [--shots 20] [--times 48] [--ess 60] [--seed 0]
 python benchmarks/campaign.py queue [--shots 1000] [--blocks 625] [--dask]
 """
@@ -34,7 +34,7 @@ def identical(first, second):
     return all(same) and first.density([0.1], [0.2]).equals(second.density([0.1], [0.2]))
 
 
-def workers(folder, times=1500, processes=False):
+def workers(folder, times=3000, processes=False):
     """One shot on one worker and on two, once this process has compiled."""
     plasma.simulate(folder / "warm", times=48)
     plasma.simulate(folder, times=times)
