@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import retrodict as rd
+from retrodict.runtime import program_reaper
 from retrodict.runtime.model import ModelFailure
 from retrodict.runtime.outage import Outage
 
@@ -72,6 +73,20 @@ def test_a_time_out_ends_every_process_and_lets_them_clean_up(tmp_path):
         rd.Program(["sh", "-c", script, "sh", tmp_path / "pids"], timeout=1)({})
     assert len(noted(tmp_path / "pids")) == 3
     assert not living(tmp_path / "pids")
+
+
+def test_a_script_is_asked_to_stop_before_it_sees_its_child_end(tmp_path, monkeypatch):
+    def slowly(process, number):
+        os.kill(process.pid, number)
+        time.sleep(0.2)
+
+    monkeypatch.setattr(psutil.Process, "send_signal", slowly)
+    script = "trap 'echo cleaned up; exit' TERM; sleep 300 & echo $!; wait; echo next step"
+    with subprocess.Popen(["sh", "-c", script], stdout=subprocess.PIPE, text=True) as shell:
+        child = psutil.Process(int(shell.stdout.readline()))
+        until(lambda: child.name() == "sleep")
+        program_reaper.send([child, psutil.Process(shell.pid)], signal.SIGTERM)
+        assert shell.stdout.read() == "cleaned up\n"
 
 
 def test_a_program_that_ignores_the_request_is_killed(tmp_path):

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 
 import psutil
@@ -28,10 +29,17 @@ def members(known: set[psutil.Process]) -> set[psutil.Process]:
     return found
 
 
-def send(processes: set[psutil.Process], number: int) -> None:
-    for process in processes:
+def send(processes: Iterable[psutil.Process], number: int) -> None:
+    """Parents first: a script that saw its child end would go on, and never clean up."""
+    for process in sorted(processes, key=depth):
         with suppress(psutil.Error):
             process.send_signal(number)
+
+
+def depth(process: psutil.Process) -> int:
+    with suppress(psutil.Error):
+        return len(process.parents())
+    return 0
 
 
 def reap(folder: str, job: str, pid: str) -> None:
