@@ -1,7 +1,9 @@
 """An unchanged Pi4U folder."""
 
+import itertools
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -61,7 +63,9 @@ def test_a_folder_runs_resumes_and_keeps_earlier_results(invoke):
     assert [file.name for file in Path("pi4u/model").iterdir()] == ["doall.sh"]
 
 
-def test_seed_0_is_the_clock_and_is_kept_for_a_resume(invoke):
+def test_seed_0_is_the_clock_and_is_kept_for_a_resume(invoke, monkeypatch):
+    clock = SimpleNamespace(time_ns=itertools.count(10**18, 10**9).__next__)
+    monkeypatch.setattr("retrodict.cli.pi4u.time", clock)
     par = write(
         PAR.replace("64", "16").replace("MaxStages 20", "MaxStages 1").replace("3 3", "99 99")
     )

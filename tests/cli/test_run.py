@@ -176,7 +176,7 @@ def test_failures_are_listed(invoke):
 
 
 @pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, "1"), (signal.SIGTERM, "2")])
-def test_a_signal_stops_the_run_and_its_programs(tmp_path, number, workers):
+def test_a_signal_stops_the_run_and_its_programs(tmp_path, living, number, workers):
     study = write(PROGRAM, f"echo $$ >{tmp_path}/pid; exec sleep 300")
     # Tests run in the background ignore SIGINT, and their child would inherit that.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -190,7 +190,7 @@ def test_a_signal_stops_the_run_and_its_programs(tmp_path, number, workers):
         os.kill(process.pid, number)
         assert "same command to resume" in process.stderr.read()
     assert process.returncode == 128 + number
-    assert all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in family)
+    assert not living(member.pid for member in family)
     assert not list(Path("study/runs/my").glob(".lease*"))
 
 
@@ -205,9 +205,11 @@ def test_the_example_recovers_what_made_its_data(invoke):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")
-def test_a_signal_that_the_users_code_swallows_still_stops_the_run():
+@pytest.mark.parametrize("answer", ["pass", "raise ImportError('initialization failed')"])
+def test_a_signal_that_the_users_code_swallows_or_disguises_still_stops_the_run(answer):
     Path("model.py").write_text(
-        "import signal, time\ntry:\n    signal.raise_signal(signal.SIGTERM)\nexcept:\n    pass\n"
+        "import signal, time\ntry:\n    signal.raise_signal(signal.SIGTERM)\n"
+        f"except:\n    {answer}\n"
         "for _ in range(600):\n    time.sleep(0.1)\n"
     )
     Path("study.toml").write_text('[model]\npython = "model.py:f"')

@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -89,14 +88,12 @@ def test_a_lease_from_another_host_holds_until_its_heartbeat_stops(tmp_path):
         assert not foreign.exists()
 
 
-def test_the_heartbeat_keeps_the_lease_fresh(tmp_path, monkeypatch):
+def test_the_heartbeat_keeps_the_lease_fresh(tmp_path, monkeypatch, wait_until):
     monkeypatch.setattr(lease, "HEARTBEAT_SECONDS", 0.01)
     with run_folder(tmp_path / "run") as folder:
         (file,) = folder.path.glob(".lease-*")
         os.utime(file, (0, 0))
-        deadline = time.monotonic() + 10
-        while file.stat().st_mtime == 0 and time.monotonic() < deadline:
-            time.sleep(0.01)
+        wait_until(lambda: file.stat().st_mtime)
         assert_refused(run_folder(folder.path), "in use")
 
 

@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -102,7 +101,7 @@ def test_a_corrupt_shot_and_a_block_that_raises_stop_nothing_else(tmp_path):
 
     with pytest.warns(UserWarning, match="failed") as warned:
         shots, _ = run(tmp_path, fail, threads=3)
-    assert len(warned) == 3
+    assert [warning.category for warning in warned].count(UserWarning) == 3
     assert list(shots["state"]) == ["failed", "failed", "done", "failed"]
     assert "a.csv: is not a count" in shots["error"]["a"]
     assert "1 of 4 blocks" in shots["error"]["b"]
@@ -176,25 +175,28 @@ def test_a_shot_is_ready_only_once_it_has_stopped_growing(tmp_path, monkeypatch)
 
 
 SCRIPT = """
+import time
 from pathlib import Path
 from problems.stand_in import Processes, StandIn, run
-run(StandIn(seconds=0.05), Path(), Processes(2))
+
+class Endless(StandIn):
+    def sample(self, folder, index, block):
+        time.sleep(600 if index > 100 else 0.05)  # However late the kills, work is left.
+        super().sample(folder, index, block)
+
+run(Endless(), Path(), Processes(2))
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="kills processes")
-def test_killed_workers_are_replaced_and_a_killed_driver_leaves_nothing_running(tmp_path):
+def test_killed_workers_are_replaced_and_a_killed_driver_leaves_nothing_running(
+    tmp_path, wait_until, living
+):
     put(tmp_path / "shots", a=30, b=400)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "STAND_IN_THREADS": "2"}
 
     def written():
         return {file: file.stat().st_mtime_ns for file in tmp_path.glob("out/shots/*/[0-9]*")}
-
-    def wait_until(condition):
-        deadline = time.monotonic() + 240
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
 
     driver = psutil.Popen([sys.executable, "-c", SCRIPT], cwd=tmp_path, env=environment)
     try:
@@ -207,16 +209,11 @@ def test_killed_workers_are_replaced_and_a_killed_driver_leaves_nothing_running(
     finally:
         driver.send_signal(signal.SIGKILL)
         driver.wait()
-    wait_until(lambda: not any(map(is_running, family)))
+    wait_until(lambda: not living(member.pid for member in family))
     assert read_status(tmp_path / "out").state == "stopped"
     before = written()
     assert list(run(tmp_path)[0]["times"]) == [30 * 24, 400 * 24]
     assert before.items() <= written().items()
-
-
-def is_running(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
 
 
 def test_worker_processes_share_out_the_gpus(monkeypatch):
@@ -275,7 +272,7 @@ def test_summaries_stand_until_the_shots_data_change(shots, small_run, monkeypat
     (shots / "shot.csv").write_text("".join(lines[:-1]))
     with pytest.warns(UserWarning) as warned:
         assert campaign(shots).events.empty
-    assert "data have changed" in str(warned[0].message)
+    assert "data have changed" in str(warned.pop(UserWarning).message)
     (old,) = (campaign_folder / "superseded").iterdir()
     assert plasma.load(old).time.size == 30
 

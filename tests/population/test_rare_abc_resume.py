@@ -7,7 +7,7 @@ import sys
 import pytest
 
 SCRIPT = """
-import os, signal, sys
+import os, signal, sys, time
 import retrodict as rd
 
 def count(p):
@@ -15,6 +15,8 @@ def count(p):
         log.write("." * len(p["a"]))
     if os.path.exists("doomed") and os.path.getsize("calls") > 1200:
         os.kill(os.getpid(), signal.SIGKILL)
+    if os.path.exists("doomed"):
+        time.sleep(0.025)  # Quicker calls are saved by the clock, and not one by one.
 
 @rd.vectorized
 @rd.stochastic
@@ -46,4 +48,4 @@ def test_a_killed_run_resumes_to_the_same_answer(method, tmp_path):
     (tmp_path / "doomed").unlink()
     repeated, same = subprocess.check_output(command, cwd=tmp_path, text=True).split()
     assert same == "True"
-    assert int(repeated) <= 1200
+    assert 0 < int(repeated) < 128  # One call.

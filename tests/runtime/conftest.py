@@ -1,4 +1,4 @@
-import time
+import subprocess
 
 import numpy as np
 import pytest
@@ -29,11 +29,16 @@ def one_round(driver):
 
 
 @pytest.fixture
-def wait_until():
-    def wait(condition):
-        deadline = time.monotonic() + 120
-        while not condition():
-            assert time.monotonic() < deadline, "it never happened"
-            time.sleep(0.002)
+def hold_clock(monkeypatch, wait_until):
+    """Let a program's time-out begin only once `ready(command)`, however slowly it gets there."""
+    wait = subprocess.Popen.wait
 
-    return wait
+    def hold(ready):
+        def held(process, timeout=None):
+            if timeout is not None:
+                wait_until(lambda: process.poll() is not None or ready(process.args))
+            return wait(process, timeout)
+
+        monkeypatch.setattr(subprocess.Popen, "wait", held)
+
+    return hold

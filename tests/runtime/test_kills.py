@@ -1,5 +1,6 @@
 """Scripts that are killed: what they lose, and what they leave running."""
 
+import json
 import os
 import signal
 import subprocess
@@ -15,7 +16,7 @@ from retrodict.runtime.status import read_status
 
 # The scripts have no `__main__` guard.
 STUDY = """
-import sys, time
+import os, sys, time
 import numpy as np
 import retrodict as rd
 from retrodict.runtime.driver import Driver, Request
@@ -25,6 +26,8 @@ from retrodict.runtime.job import Job
 def model(p, rng):
     with open("calls", "a") as log:
         log.write(".")
+    if os.path.getsize("calls") >= float(os.environ.get("HANG_AT", "inf")):
+        time.sleep(600)
     time.sleep(0.011)
     if p["a"] > 2.5:
         raise ValueError("too large")
@@ -41,8 +44,10 @@ with Driver(model, job, kind="toy", identity="", settings={}) as driver:
 print(centre.hex(), driver.evaluations, driver.rounds, [p["a"] for p, _ in driver.failures])
 """
 HANGING = """
-import os, subprocess
+import os, signal, subprocess
 import retrodict as rd
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 
 def model(number):
     subprocess.Popen(["sleep", "600"], start_new_session=True)
@@ -58,30 +63,20 @@ rd.map(lambda number: [model, program][number](number), range(2), workers=2)
 @contextmanager
 def started(folder, *arguments):
     command = [sys.executable, "script.py", *map(str, arguments)]
-    # A shell starts its background jobs with SIGINT ignored.
-    with subprocess.Popen(
-        command,
-        cwd=folder,
-        stdout=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
         try:
             yield process
         finally:
             process.kill()
 
 
-def alive(processes):
-    def runs(process):
-        try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return any(map(runs, processes))
+def descendants(process):
+    return [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
 
 
-def test_twenty_kills_change_nothing_and_repeat_only_runs_in_flight(tmp_path, wait_until):
+def test_twenty_kills_change_nothing_and_repeat_only_runs_in_flight(
+    tmp_path, monkeypatch, wait_until, living
+):
     (tmp_path / "script.py").write_text(STUDY)
     calls, rng = tmp_path / "calls", np.random.default_rng(1)
     with started(tmp_path, "calm", 1) as process:
@@ -91,27 +86,39 @@ def test_twenty_kills_change_nothing_and_repeat_only_runs_in_flight(tmp_path, wa
     counts = [3 if kill in (5, 14) else 1 for kill in range(20)]
     for workers in counts:
         target = calls.stat().st_size + rng.integers(1, 6)
+        monkeypatch.setenv("HANG_AT", str(target + 2))  # However late the kill, work is left.
         with started(tmp_path, "killed", workers) as process:
             wait_until(lambda target=target: calls.stat().st_size >= target)
             time.sleep(rng.uniform(0, 0.015))
-            children = psutil.Process(process.pid).children(recursive=True)
-        assert process.returncode in (-signal.SIGKILL, 0)
-        wait_until(lambda children=children: not alive(children))
-        if process.returncode == 0:  # A crowded machine let it finish.
-            break
-        assert read_status(tmp_path / "killed").state != "running"
+            children = descendants(process)
+        assert process.returncode == -signal.SIGKILL
+        wait_until(lambda children=children: not living(children))
+        assert read_status(tmp_path / "killed").state == "stopped"
+    monkeypatch.delenv("HANG_AT")
     with started(tmp_path, "killed", 2) as process:
         assert process.stdout.read() == expected
     assert calls.stat().st_size <= 160 + sum(counts)
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
-def test_nothing_outlives_the_driver(tmp_path, wait_until, number):
+def test_nothing_outlives_the_driver(tmp_path, wait_until, living, number):
     (tmp_path / "script.py").write_text(HANGING)
     with started(tmp_path) as process:
         wait_until(lambda: len(list(tmp_path.glob("started-*"))) == 2)
-        children = psutil.Process(process.pid).children(recursive=True)
+        children = descendants(process)
         assert len(children) >= 7
         os.kill(process.pid, number)
         process.wait()
-    wait_until(lambda: not alive(children))
+    wait_until(lambda: not living(children))
+
+
+def test_a_keeper_stops_though_it_is_asked_where_exceptions_are_dropped():
+    script = """
+import os, signal
+from retrodict.runtime import keeper
+os.register_at_fork(after_in_parent=lambda: signal.raise_signal(signal.SIGTERM))
+keeper._work = lambda *_: os._exit(0)
+keeper.main()
+"""
+    orders = json.dumps({"environment": {}, "path": sys.path, "count": 1})
+    subprocess.run([sys.executable, "-c", script], input=orders, text=True, timeout=240, check=True)

@@ -259,12 +259,17 @@ def test_a_run_that_stops_early_fails_alone():
     assert not result.converged
 
 
-def test_a_longer_time_out_tries_the_stopped_runs_again():
+def test_a_longer_time_out_tries_the_stopped_runs_again(tmp_path, hold_clock):
     def failures(timeout):
-        model = shell('case $1 in 1) sleep 1.5;; esac; echo "$1"', "{{ k }}", timeout=timeout)
+        script = f'if [ $1 = 1 ] && [ -e "{tmp_path}/slow" ]; then exec sleep 300; fi; echo $1'
+        model = shell(script, "{{ k }}", timeout=timeout)
         job = Job(caller="test", out="run", workers=1)
         with Driver(model, job, kind="test", identity="", settings={}) as driver:
             driver.evaluate(Request({"k": np.arange(3.0)}))
             return len(driver.failures)
 
-    assert [failures(1), failures(60)] == [1, 0]
+    hold_clock(lambda command: command[-1] == "1")
+    (tmp_path / "slow").touch()
+    assert failures(0.1) == 1
+    (tmp_path / "slow").unlink()
+    assert [failures(0.1), failures(600)] == [1, 0]

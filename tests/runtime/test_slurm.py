@@ -4,7 +4,6 @@ import os
 import signal
 import sys
 
-import psutil
 import pytest
 
 import retrodict as rd
@@ -43,11 +42,12 @@ def queue(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_a_job_that_ends_is_replaced(queue, wait_until):
+def test_a_job_that_ends_is_replaced(queue, wait_until, living):
     def work(number):
         keeper = os.getppid()
         if number == 2 and not (queue / "expired").exists():
-            (queue / "expired").touch()
+            (queue / "expired").write_text(str(keeper))
+        if number == 2 and (queue / "expired").read_text() == str(keeper):  # On either worker.
             os.kill(keeper, signal.SIGTERM)
             signal.pause()
         return number, os.environ["SITE"], keeper
@@ -58,11 +58,7 @@ def test_a_job_that_ends_is_replaced(queue, wait_until):
     scripts = [file.read_text() for file in queue.glob("job-*")]
     assert len(scripts) == 2 and "-A lab" in scripts[0] and "PRIVATE KEY" not in scripts[0]
     assert not list((queue / "retrodict-slurm").iterdir())
-
-    def states():
-        return [p.info["status"] for p in psutil.process_iter(["status"]) if p.pid in keepers]
-
-    wait_until(lambda: set(states()) <= {psutil.STATUS_ZOMBIE})
+    wait_until(lambda: not living(keepers))
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ class Model(umbridge.Model):
             os.execv(sys.executable, sys.orig_argv)
         return [[a + b, float(config.get("load", 0))], [1 / c]]
 
-web.run_app = functools.partial(web.run_app, host="127.0.0.1", print=None)
+web.run_app = functools.partial(web.run_app, host="127.0.0.1", reuse_port=True, print=None)
 umbridge.serve_models([Model("forward")], int(sys.argv[1]), max_workers=4)
 """
 P = {"a": np.array([0.1, 0.2]), "c": 3.0}
@@ -36,8 +36,9 @@ P = {"a": np.array([0.1, 0.2]), "c": 3.0}
 
 @contextmanager
 def silent_port():
-    """A port of ours on which nothing listens."""
+    """A port on which nothing listens, and which only our server can take."""
     with socket.socket() as held:
+        held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
 
@@ -47,9 +48,9 @@ def url():
     pytest.importorskip("umbridge")
     with silent_port() as port:
         command = [sys.executable, "-c", SERVER, str(port)]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
-        yield f"http://127.0.0.1:{port}"
-        server.kill()
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
+            yield f"http://127.0.0.1:{port}"
+            server.kill()
 
 
 def test_inputs_fill_the_servers_vectors_and_the_rest_is_config(url):
@@ -68,7 +69,7 @@ def test_the_models_own_failures(url):
     with pytest.raises(ModelFailure, match="status 500"):
         rd.UMBridge(url)(P | {"c": 0.0})
     with pytest.raises(ModelFailure, match="time-out"):
-        rd.UMBridge(url, config={"sleep": 5}, timeout=0.1)(P)
+        rd.UMBridge(url, config={"sleep": 600}, timeout=0.1)(P)
 
 
 def test_a_run_is_made_again_when_the_server_is_back(url, tmp_path):

@@ -1,6 +1,7 @@
 """Runs on other processes: ours, a Dask cluster's and an executor's."""
 
 import importlib
+import json
 import multiprocessing
 import os
 import signal
@@ -35,11 +36,11 @@ def square(x):
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def cluster(tmp_path_factory, wait_until):
     """A scheduler and two workers of two threads, started apart, with no resources declared."""
     from distributed import Client
 
-    file = str(tmp_path_factory.mktemp("dask") / "scheduler.json")
+    file = tmp_path_factory.mktemp("dask") / "scheduler.json"
     shared = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-dashboard"]
     worker = ["dask_worker", "--nthreads=2", "--no-nanny"]
     with ExitStack() as stack:
@@ -48,7 +49,10 @@ def cluster(tmp_path_factory):
             process = subprocess.Popen([*command, *shared, *options], stderr=subprocess.DEVNULL)
             stack.enter_context(process)
             stack.callback(process.kill)
-        client = stack.enter_context(Client(scheduler_file=file, timeout=120, set_as_default=False))
+            # Dask's readers soon give up on a file that is half written.
+            wait_until(lambda: file.exists() and file.read_text().endswith("\n}"))
+        address = json.loads(file.read_text())["address"]
+        client = stack.enter_context(Client(address, timeout=120, set_as_default=False))
         client.wait_for_workers(2, timeout=120)
         yield client
 
@@ -212,16 +216,19 @@ def test_other_cores_start_while_a_slow_first_run_goes_on(monkeypatch, tmp_path,
     assert first == os.getpid() and first not in others
 
 
-def test_a_cheap_function_stays_here_though_its_first_call_is_slow(monkeypatch):
+@pytest.mark.parametrize(
+    ("seconds", "stays"),
+    [([30, 1e-5], True), ([1e-5, 0.1, 1e-5], True), ([0.1], False)],
+    ids=["it compiles", "the machine stalls", "it is slow"],
+)
+def test_only_a_function_that_is_slow_time_after_time_starts_workers(monkeypatch, seconds, stays):
+    def timed(work, items, *_):
+        return work(items[:1], 0), seconds[min(items[0], len(seconds) - 1)]
+
     monkeypatch.setattr(pools, "machine_cores", lambda: 2)
     monkeypatch.setattr(dispatch, "_PATIENCE", 600)
-    monkeypatch.setattr(dispatch, "_TOO_CHEAP", 0.2)
-
-    def compiling(number):
-        time.sleep(0 if number else 0.3)
-        return os.getpid()
-
-    assert set(rd.map(compiling, range(200))) == {os.getpid()}
+    monkeypatch.setattr(dispatch, "run_timed", timed)
+    assert (set(rd.map(lambda _: os.getpid(), range(200))) == {os.getpid()}) == stays
 
 
 def test_rounds_too_small_for_the_workers_are_pointed_out_once(driver, monkeypatch):
@@ -233,7 +240,7 @@ def test_rounds_too_small_for_the_workers_are_pointed_out_once(driver, monkeypat
     ):
         for _ in range(10):
             opened.evaluate(Request({"a": np.arange(3.0)}))
-    assert len(caught) == 1
+    assert [warning.category for warning in caught].count(UserWarning) == 1
 
 
 def test_a_function_that_cannot_be_sent_is_named_or_stays_here(monkeypatch):
@@ -248,6 +255,7 @@ def test_a_function_that_cannot_be_sent_is_named_or_stays_here(monkeypatch):
         rd.map(holding, range(5), workers=2)
     monkeypatch.setattr(pools, "machine_cores", lambda: 2)
     monkeypatch.setattr(dispatch, "_WORTH_STARTING", 0)
+    monkeypatch.setattr(dispatch, "_TRIAL", 0)
     with pytest.warns(UserWarning, match="runs in this process"):
         assert rd.map(holding, range(9)) == list(range(9))
 
