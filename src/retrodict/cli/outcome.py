@@ -19,10 +19,11 @@ CONVERGED, FAILED, BAD_INPUT, NOT_CONVERGED = 0, 1, 2, 3
 
 
 class Stop(KeyboardInterrupt):
-    """Ctrl-C, or the SIGTERM that a queue sends at its time limit. Its argument is the signal."""
+    """Ctrl-C, or the SIGTERM that a queue sends at its time limit."""
 
 
 _unwinding: weakref.WeakSet[Stop] = weakref.WeakSet()
+_heard: list[int] = []
 
 
 class Outcome(Protocol):
@@ -47,27 +48,32 @@ def failures_explained(interrupted: str = "Interrupted.") -> Iterator[None]:
     """Turn the failures that a user can mend into one message. A bug keeps its traceback."""
     heeded = [n for n in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(n) != signal.SIG_IGN]
     previous = {number: signal.signal(number, _stop) for number in heeded}
+    _heard.clear()
     try:
         yield
-    except (InputError, OSError) as error:
+    except (Exception, KeyboardInterrupt) as error:
+        # An import, for one, may turn a Stop into an error of its own.
+        if _heard or isinstance(error, KeyboardInterrupt):
+            typer.echo(interrupted, err=True)
+            # An ordinary exit would wait for worker threads, which may be in long compiled calls.
+            os._exit(128 + (_heard[0] if _heard else signal.SIGINT))
+        if not isinstance(error, InputError | OSError):
+            raise
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(FAILED if isinstance(error, Outage | OSError) else BAD_INPUT) from None
-    except KeyboardInterrupt as interrupt:
-        typer.echo(interrupted, err=True)
-        # An ordinary exit would wait for worker threads, which may be in long compiled calls.
-        os._exit(128 + (interrupt.args[0] if isinstance(interrupt, Stop) else signal.SIGINT))
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
 
 
 def _stop(number: int, _: object) -> None:
+    _heard.append(number)
     if number == signal.SIGINT or not _unwinding:  # A second SIGTERM would cut the cleaning short.
         raise _insistent(number)
 
 
 def _insistent(number: int) -> Stop:
     """A Stop that comes again if it is dropped, as by an import or a model's bare `except:`."""
-    _unwinding.add(stop := Stop(number))
+    _unwinding.add(stop := Stop())
     weakref.finalize(stop, threading.Timer(0.05, interrupt_main, [number]).start).atexit = False
     return stop

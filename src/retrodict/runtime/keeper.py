@@ -39,20 +39,21 @@ def main() -> None:
     parent = orders.get("parent", os.getppid())
     os.environ.update(orders["environment"])  # Before NumPy is imported, which reads it once.
     sys.path[:] = orders["path"]
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     if sys.platform == "linux":  # Adopt what a dead worker leaves behind, to be able to end it.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     for module in ("numpy.random", "retrodict.runtime.calls", "retrodict.runtime.cluster"):
         import_module(module)
     gc.freeze()  # Or each worker's collector would copy all the pages that they share.
 
+    # An exception would be dropped if the signal came within a finaliser or a fork's hook.
+    stops: list[int] = []
+    signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
     slots: dict[int, int] = {}
     with tempfile.TemporaryDirectory(prefix="retrodict-workers-") as scratch:
         try:
-            while os.getppid() == parent:
+            while not stops and os.getppid() == parent:
                 _keep(slots, orders, scratch)
         finally:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
             _end(list(slots), spare=set())
 
 

@@ -147,10 +147,11 @@ def _guarded(
             guard.stdin.write(b"%d\n" % process.pid)
             yield process
         finally:
-            # A batch job lives on if sbatch has lost sight of it.
-            if process and (process.returncode is None or (job and process.returncode)):
+            # An interruption may have come while it started, before we had its number. And a batch
+            # job lives on if sbatch has lost sight of it.
+            if process is None or process.returncode is None or (job and process.returncode):
                 with suppress(BrokenPipeError):
-                    guard.stdin.write(b"stop\n")
+                    guard.stdin.write(b"\nstop\n")
                 guard.wait()
             else:
                 os.killpg(guard.pid, signal.SIGKILL)

@@ -47,11 +47,15 @@ def reap(folder: str, job: str, pid: str) -> None:
     with suppress(ValueError, psutil.Error):  # The program may not have started, or have ended.
         alive.add(psutil.Process(int(pid)))
     # SIGTERM comes first, so that a launcher can end its ranks on other machines.
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        send(alive := members(alive), number)
-        deadline = time.monotonic() + GRACE_SECONDS
-        while (alive := members(alive)) and time.monotonic() < deadline:
-            time.sleep(0.05)
+    send(alive := members(alive), signal.SIGTERM)
+    deadline = time.monotonic() + GRACE_SECONDS
+    while (alive := members(alive)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    deadline = time.monotonic() + GRACE_SECONDS
+    while alive and time.monotonic() < deadline:  # A script may start another child as it dies.
+        send(alive, signal.SIGKILL)
+        time.sleep(0.05)
+        alive = members(alive)
     if job:
         subprocess.run(["scancel", f"--name={job}"], check=False)
     if folder:
