@@ -34,6 +34,7 @@ _CHUNK = 0.2  # The work in one such trip.
 _SLICE = 0.002  # The work done in this process between looks at the clock and the journal.
 _TOO_CHEAP = 0.001  # Left to itself, a shorter run stays in this process.
 _WORTH_STARTING = 4.0  # So does less work than this: workers take about half as long to start.
+_TRIAL = 0.2  # The work done here first, since one stall would make a cheap run look slow.
 _PATIENCE = 2.0  # Workers start beside a first run that lasts longer.
 _POLL = 0.1
 _LONG_WAIT = 60.0
@@ -139,7 +140,8 @@ class Dispatcher:
                 self._here = True
             elif self._here and self._pieces() > 1:
                 work = self.meter.seconds + pace * self._waiting()
-                self._here = self._pool is None and work < _WORTH_STARTING
+                on_trial = self.meter.seconds < _TRIAL
+                self._here = self._pool is None and (on_trial or work < _WORTH_STARTING)
         if not self._here:
             self._deal()
         elif self._may_spread and pace is None and self._pieces() > 1:
