@@ -113,9 +113,10 @@ def test_ctrl_c_while_a_program_is_starting_ends_it_all(tmp_path, monkeypatch, w
             raise KeyboardInterrupt
         return started[-1]
 
+    program = rd.Program(["sh", "-c", FAMILY, "sh", pids])
     monkeypatch.setattr(subprocess, "Popen", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        rd.Program(["sh", "-c", FAMILY, "sh", pids])({})
+        program({})
     started[-1].wait()
     assert not living(noted(pids))
 
