@@ -65,7 +65,8 @@ def test_a_folder_keeps_its_result_and_refuses_other_inputs(linear, tmp_path):
     rd.sample(linear, ess=100, seed=3, out=tmp_path)
     written = (tmp_path / "result.nc").stat().st_mtime_ns
     rd.sample(linear, ess=100, seed=3, out=tmp_path)
-    assert not rd.sample(linear, ess=9000, seed=3, out=tmp_path, max_evaluations=10).converged
+    with pytest.warns(UserWarning, match="keeps an earlier"):
+        assert not rd.sample(linear, ess=9000, seed=3, out=tmp_path, max_evaluations=10).converged
     assert (tmp_path / "result.nc").stat().st_mtime_ns == written
     with pytest.raises(rd.InputError, match="other inputs"):
         rd.sample(linear.with_data(linear.data + 1), seed=3, out=tmp_path)

@@ -239,7 +239,8 @@ def test_more_draws_go_on_from_a_finished_run(method, tmp_path):
     more = sample(problem, method=method, ess=1200, out=tmp_path)
     assert len(calls) == more.evaluations
     assert np.array_equal(more.latent, sample(fitted(), method=method, ess=1200).latent)
-    sample(problem, method=method, max_evaluations=100, out=tmp_path)
+    with pytest.warns(UserWarning, match="keeps an earlier"):
+        sample(problem, method=method, max_evaluations=100, out=tmp_path)
     assert np.array_equal(rd.load(tmp_path).latent, more.latent)
 
 

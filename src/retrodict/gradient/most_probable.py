@@ -33,7 +33,8 @@ def most_probable(problem: Problem, job: Job) -> MostProbable:
             if not (folder.path / answers.ANSWER).exists():
                 folder.disown()
             raise
-        answers.store(answer, folder.path, parameters=answer.parameters)
+        # Only a limit can make the same search end worse than before.
+        answers.store(answer, folder.path, cut_short=True, parameters=answer.parameters)
     return answer
 
 

@@ -16,6 +16,7 @@ from retrodict.gradient.methods import HMC, GradientMethod, MarkovMethod, Variat
 from retrodict.gradient.search import STARTS
 from retrodict.problem.arrays import Data
 from retrodict.problem.problem import Problem
+from retrodict.results.keeping import keep
 from retrodict.results.result import RESULT_FILE, Result, load
 from retrodict.runtime.folder import MANIFEST, RunFolder, fingerprint, read_manifest
 from retrodict.runtime.job import Job
@@ -37,16 +38,16 @@ def sample(problem: Problem, method: Any, ess: float, job: Job) -> Result:
             stored = Result(load(folder.path).tree, problem)
             if stored.converged and stored.ess >= ess:
                 return stored
-        pieces = folder.path / CHECKPOINTS
+        pieces, start = folder.path / CHECKPOINTS, time.monotonic()
         try:
             (result,) = _run(problem, None, method, ess, job, Checkpoints(pieces))
         except InputError:
             if stored is None and not pieces.exists():
                 folder.disown()
             raise
-        # A run cut short must not replace a better one.
-        if stored is None or (result.converged, result.ess) > (stored.converged, stored.ess):
-            result.save(folder.path)
+        over = result.evaluations >= job.max_evaluations or time.monotonic() - start >= job.max_time
+        only_short = len(result.warnings) == 1 and result.ess < ess  # As at `max_draws`.
+        keep(result, folder.path, cut_short=over or only_short)
         return result
 
 

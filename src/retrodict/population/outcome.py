@@ -10,7 +10,8 @@ import pandas as pd
 from retrodict.population.points import Points
 from retrodict.problem.problem import Problem
 from retrodict.results.answers import scalars
-from retrodict.results.result import RESULT_FILE, Result, load
+from retrodict.results.keeping import keep
+from retrodict.results.result import Result
 from retrodict.runtime.driver import Driver
 
 _TOLERATED_LOSS = 0.005
@@ -72,9 +73,7 @@ def conclude(outcome: Outcome, problem: Problem, driver: Driver, method: str, se
         failed=len(driver.failures),
     )
     if driver.path is not None:
-        stored = load(driver.path) if (driver.path / RESULT_FILE).exists() else None
-        if stored is None or not stored.converged or result.evaluations >= stored.evaluations:
-            result.save(driver.path)
+        keep(result, driver.path, cut_short=driver.cut_short)
     return result
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from warnings import warn
 
 import numpy as np
 import pandas as pd
@@ -74,9 +75,26 @@ def fields(answer: Any, **extra: Any) -> dict[str, Any]:
     return _plain({"converged": answer.converged, **extra, **asdict(answer)})
 
 
-def store(answer: Any, folder: Path | None, **extra: Any) -> None:
+def yields(answer: Any, folder: Path, cut_short: bool) -> bool:
+    """Whether a limit has left this answer worse than the converged one in the folder."""
+    if answer.converged or not cut_short or not (file := folder / ANSWER).exists():
+        return False
+    if converged := json.loads(file.read_text(encoding="utf-8"))["converged"]:
+        say_kept(folder, "converged result")
+    return converged
+
+
+def say_kept(folder: Path, what: str) -> None:
+    warn(
+        f"{folder}: keeps an earlier run's {what}. Its files and report show that, and not the "
+        "result of this run.",
+        stacklevel=2,
+    )
+
+
+def store(answer: Any, folder: Path | None, cut_short: bool = False, **extra: Any) -> None:
     """Write a dataclass's fields to result.json, and its summary to summary.txt."""
-    if folder is None:
+    if folder is None or yields(answer, folder, cut_short):
         return
     texts = {ANSWER: json.dumps(fields(answer, **extra), indent=2), SUMMARY: answer.summary()}
     for name, text in texts.items():

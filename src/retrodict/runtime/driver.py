@@ -54,6 +54,8 @@ class Driver:
         The runs and rounds answered so far, from the journal too.
     failures
         The `p` and the message of each failed run.
+    cut_short
+        Whether a limit has been reached.
     conditions
         The names in any `p` that are conditions.
     misfit
@@ -87,7 +89,7 @@ class Driver:
         self._tally: tuple[int, int, list[Sheet]] = 0, 0, []
         self._state, self._stage = "running", ""
         self._expected: int | None = None
-        self._cut_short, self._worthless = False, 0
+        self.cut_short, self._worthless = False, 0
 
     def __enter__(self) -> Self:
         self._start = time.monotonic()
@@ -104,7 +106,7 @@ class Driver:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        self._state = "stopped" if kind or self._cut_short else "finished"
+        self._state = "stopped" if kind or self.cut_short else "finished"
         with self._closing:
             if self._journal and self._folder:
                 with suppress(InputError):  # A program's files may have been edited meanwhile.
@@ -313,7 +315,7 @@ class Driver:
             self._stop(f"The run reached max_time={self._job.max_time:g} s. Allow more time")
 
     def _stop(self, advice: str) -> None:
-        self._cut_short = True
+        self.cut_short = True
         again = (
             "and run again to go on" if self.path else "and give `out`, so that a run can resume"
         )

@@ -149,7 +149,7 @@ def _differentiate(fn: Model, x: Any, bounds: Any, order: int, job: Job) -> Deri
         value, error = (a.reshape((objective.shape or ()) + axes) for a in stencil.derivatives())
         counts = driver.evaluations, driver.rounds
         answer = Derivative(value, error, layout.labels, order, *counts, warnings)
-        answers.store(answer, driver.path)
+        answers.store(answer, driver.path, driver.cut_short)
     return answer
 
 

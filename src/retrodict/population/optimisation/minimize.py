@@ -118,7 +118,7 @@ def minimize(
     aims = {"target": str(target), "restarts": restarts}
     with running(fn, layout, job, [low, high, start], aims) as objective:
         answer = _search(objective, layout, Box(low, high), start, target, restarts, job)
-        answers.store(answer, objective.driver.path)
+        answers.store(answer, objective.driver.path, objective.driver.cut_short)
     return answer
 
 

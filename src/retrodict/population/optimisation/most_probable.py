@@ -43,7 +43,7 @@ def most_probable(problem: Problem, job: Job) -> MostProbable:
             warnings,
             answers.remarks([bounded], driver.failures),
         )
-        answers.store(answer, driver.path, parameters=answer.parameters)
+        answers.store(answer, driver.path, driver.cut_short, parameters=answer.parameters)
     return answer
 
 

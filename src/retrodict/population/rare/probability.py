@@ -17,7 +17,7 @@ from retrodict.population.rare.inputs import LOST_SCORES, Inputs, Margin
 from retrodict.population.rare.search import Search
 from retrodict.population.weights import resample
 from retrodict.report.runs import reported
-from retrodict.results.answers import columns, rows, scalars, store, verdict
+from retrodict.results.answers import columns, rows, scalars, store, verdict, yields
 from retrodict.results.result import Result
 from retrodict.results.sheets import write_tables
 from retrodict.runtime.driver import Driver, Exhausted
@@ -164,7 +164,7 @@ def failure_probability(
         except Exhausted as limit:
             search.warnings.append(str(limit))
         answer = _conclude(search, drivers)
-        _save(answer, driver)
+        _save(answer, driver, any(each.cut_short for each in drivers))
         return answer
 
 
@@ -244,8 +244,8 @@ def _conclude(search: Search, drivers: list[Driver]) -> FailureProbability:
     )
 
 
-def _save(answer: FailureProbability, driver: Driver) -> None:
-    if driver.path is None:
+def _save(answer: FailureProbability, driver: Driver, cut_short: bool) -> None:
+    if driver.path is None or yields(answer, driver.path, cut_short):
         return
     tables = {SAMPLES_FILE: rows(answer.samples), "failures.csv": failure_table(driver)}
     write_tables(driver.path, tables)

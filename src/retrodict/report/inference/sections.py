@@ -1,5 +1,6 @@
 """The order and captions of an inference report."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from retrodict.results.table import spelt
 def inference_report(result: Result, folder: Path | None = None) -> Report:
     posterior = Posterior(result, folder)
     step = "level" if result.tree.attrs.get("approximate_likelihood") else "stage"
+    asked = json.loads(result.tree.attrs.get("settings", "{}"))
     sections = [*_findings(posterior), *_checks(posterior, step), *_failures(posterior)]
     return Report(
         f"{folder.absolute().name}: {result.method}" if folder else result.method,
@@ -29,7 +31,7 @@ def inference_report(result: Result, folder: Path | None = None) -> Report:
             *(section for section in sections if section.figure is not None),
             effort.section(result.stages, result.evaluations, folder, step),
         ],
-        effort.settings(folder, method=result.method, seed=result.seed),
+        effort.settings(folder, **asked | {"method": result.method, "seed": result.seed}),
     )
 
 
