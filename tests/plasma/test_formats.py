@@ -5,6 +5,7 @@ import subprocess
 import sys
 import zipfile
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import numpy as np
@@ -17,6 +18,7 @@ from scipy.io import savemat
 
 from retrodict.errors import InputError
 from retrodict.plasma.machine import parse_machine
+from retrodict.plasma.readers import isolated
 from retrodict.plasma.shot import read_shot
 
 MACHINE = """
@@ -221,6 +223,42 @@ def test_a_file_cut_short_is_refused_or_still_whole(saved, name, share):
         check(read_shot(path, parse_machine(FORMATS[name][1])))
     except InputError as error:
         assert str(path) in str(error)
+
+
+def spinning_hdf5(path):
+    """The heap of its strings has an object of no size, past which libhdf5 never moves."""
+    dataset().to_netcdf(path, engine="h5netcdf")
+    whole = path.read_bytes()
+    start = whole.index(b"GCOL") + 16
+    path.write_bytes(whole[:start] + bytes(16) + whole[start + 16 :])
+
+
+def crashing_matlab(path):
+    """Its numbers are of type 0, for which SciPy's table holds a null pointer."""
+    savemat(path, {"time": TIME} | NAMED)
+    tags = np.array([[9, TIME.nbytes], [0, TIME.nbytes]], "<u4")
+    path.write_bytes(path.read_bytes().replace(*map(bytes, tags)))
+
+
+@pytest.mark.parametrize(("name", "write"), [("a.nc", spinning_hdf5), ("a.mat", crashing_matlab)])
+def test_a_file_that_stops_its_library_stops_no_other(saved, tmp_path, monkeypatch, name, write):
+    write(tmp_path / name)
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=f"{name}: cannot be read"):
+        patch.setattr(isolated, "_SECONDS", 1.0)
+        read_shot(tmp_path, parse_machine(BARE))
+    monkeypatch.chdir(saved)
+    with ThreadPoolExecutor(2) as threads:
+        for shot in threads.map(read_shot, ["groups.h5"] * 6, [parse_machine(MACHINE)] * 6):
+            check(shot)
+
+
+def test_the_reading_process_is_kept_but_lets_go_of_the_file(tmp_path):
+    readers = []
+    for _ in range(2):
+        hdf5(tmp_path / "shot.h5")
+        check(read_shot(tmp_path / "shot.h5", parse_machine(MACHINE)))
+        readers.append(isolated._idle[-1])
+    assert readers[0] is readers[1]
 
 
 def test_bad_input_is_refused_before_anything_slow_is_imported(saved):

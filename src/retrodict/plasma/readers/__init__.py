@@ -4,23 +4,26 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from retrodict.errors import InputError
-from retrodict.files.table import NoHeader
-from retrodict.plasma.readers import dataset, table
+from retrodict.plasma.readers import dataset
 from retrodict.plasma.readers.array import Array, check_count, readable
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from retrodict.plasma.readers.isolated import Reader
 
 ShotSource: TypeAlias = "str | os.PathLike[str] | xr.Dataset"
 
 _TEXT = (".csv", ".tsv", ".txt", ".dat")
 SUFFIXES = (*_TEXT, ".h5", ".hdf5", ".hdf", ".nc", ".nc4", ".cdf", ".npz", ".npy", ".mat")
 _HDF5 = b"\x89HDF\r\n\x1a\n"
+_FRAGILE = ("hdf5", "matlab")  # Their compiled libraries trust the bytes that they are given.
 
 
 def is_shot_file(path: Path) -> bool:
@@ -40,14 +43,14 @@ class Files:
     def __init__(self, shot: ShotSource, stack: ExitStack) -> None:
         self.arrays: list[Array] = []
         self._tables: list[Path] = []
-        self._is_folder = False
+        self._stack, self._is_folder = stack, False
         if isinstance(shot, str | os.PathLike):
             path = Path(shot)
             self._is_folder = path.is_dir()
             self.place, self.name = str(path), path.absolute().name
             self.stem = self.name if self._is_folder else path.stem
             for file in _members(path) if self._is_folder else [path]:
-                self._open(file, stack)
+                self._open(file)
         elif hasattr(shot, "data_vars") and hasattr(shot, "variables"):
             self.place = "the Dataset"
             self.name = self.stem = str(shot.attrs.get("shot", "Dataset"))
@@ -59,18 +62,32 @@ class Files:
 
     def columns(self, sought: Sequence[str]) -> Iterator[Array]:
         """The columns of its tables. The names sought tell their headers from titles."""
+        # Not above, where an isolated reader would wait for them.
+        from retrodict.files.table import NoHeader
+        from retrodict.plasma.readers import table
+
         for path in self._tables:
             with suppress(*[NoHeader] * self._is_folder):  # A folder may hold notes too.
                 yield from map(self._placed, table.read(path, sought))
 
-    def _open(self, path: Path, stack: ExitStack) -> None:
+    def _open(self, path: Path) -> None:
         if (reader := _reader(path)) is None:
             self._tables.append(path)
             return
-        module = import_module(f"{__name__}.{reader}")  # Each has a slow import of its own.
+        module = f"{__name__}.{reader}"  # Each has a slow import of its own.
+        if reader in _FRAGILE:
+            read = partial(self._isolated.read, module, path)
+        else:
+            read = partial(import_module(module).read, path, self._stack)
         with readable(path):
-            self.arrays += map(self._placed, module.read(path, stack))
+            self.arrays += map(self._placed, read())
         check_count(self.place, len(self.arrays))
+
+    @cached_property
+    def _isolated(self) -> "Reader":
+        from retrodict.plasma.readers.isolated import Reader
+
+        return Reader.borrowed(self._stack)
 
     def _placed(self, array: Array) -> Array:
         """In a folder a file is a group, unless it is one bare array."""
