@@ -16,7 +16,9 @@ from retrodict.errors import InputError
 from retrodict.plasma import repair_fringes
 from retrodict.plasma.faults import mend
 from retrodict.plasma.machine import parse_machine
+from retrodict.plasma.shot import Shot
 from retrodict.plasma.synthetic import Fault, preset, random_mode, random_plasma, shot_of
+from retrodict.plasma.synthetic.readings import measure
 from retrodict.plasma.synthetic.variety import log_uniform, with_modes
 
 STEP, TIMES = 2e-6, 200
@@ -164,6 +166,42 @@ def wrapped(seed):
     return {"shots": 1, "left out" if np.isnan(error).mean() > 0.5 else outcome: 1}
 
 
+def burst_case(seed):
+    """Bursts of 16 to 100 samples, 10 to 1,000 apart. In a third, each has a plasma of its own."""
+    rng, machine = np.random.default_rng(seed), MACHINES[seed % 2]
+    length = round(log_uniform(rng.random(), 16, 100))
+    period = length + round(log_uniform(rng.random(), 10, 1000))
+    bursts = STEP * (period * np.arange(TIMES // length)[:, None] + np.arange(length))
+    plasma, parts = varied_plasma(rng), []
+    for burst in bursts:
+        if seed % 3:
+            parts.append(measure(plasma, machine, burst, rng))
+        else:
+            since = burst - burst[0] + STEP * rng.uniform(0, TIMES - length)
+            parts.append(measure(varied_plasma(rng), machine, since, rng))
+    return machine, Shot(bursts.ravel(), np.vstack(parts), machine.channels), length, rng
+
+
+def clean_bursts(seed):
+    machine, shot, *_ = burst_case(seed)
+    return touched(shot, machine)
+
+
+def burst_jumps(seed):
+    """One slip in a break, and one on another chord in a burst, as a step or a short ramp."""
+    machine, clean, length, rng = burst_case(seed)
+    starts, values = rng.choice(clean.time[length::length], 2), clean.values.copy()
+    inside = starts[1] + STEP * (rng.integers(length - 5) + 0.5)
+    places = (starts[0] - STEP / 2, 0), (inside, STEP * rng.choice([0, 0, 2, 4]))
+    sizes = rng.choice([-1, 1], 2) * rng.choice([1, 1, 1, 2, 3], 2)
+    chords = rng.choice(CHORDS, 2, replace=False)
+    spoilt = [Fault("jump", *what, *at) for *what, at in zip(chords, sizes, places, strict=True)]
+    for jump in spoilt:
+        jump.apply(machine, clean.time, values)
+    mended = mend(replace(clean, values=values), machine)
+    return tally(mended.jumps, mended.values[:, : len(CHORDS)], clean, spoilt)
+
+
 def speed():
     for times in (1_500, 15_000):
         plasma = varied_plasma(np.random.default_rng(0))
@@ -176,6 +214,7 @@ def speed():
 
 
 STUDIES = [jumps, clean, pellets, without_geometry, without_fringe, others, wrapped]
+STUDIES += [clean_bursts, burst_jumps]
 
 if __name__ == "__main__":
     count, first = (int(word) for word in (sys.argv[1:3] + ["200", "5000"][len(sys.argv) - 1 :]))

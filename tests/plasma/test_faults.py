@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import fringes
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,7 +17,9 @@ from retrodict.plasma.faults.evidence import GRID
 from retrodict.plasma.faults.offsets import _smooth
 from retrodict.plasma.inputs import read_inputs
 from retrodict.plasma.machine import parse_machine
+from retrodict.plasma.shot import Shot
 from retrodict.plasma.synthetic import Fault, Mode, Plasma, default_plasma, preset, shot_of
+from retrodict.plasma.synthetic.readings import measure
 
 STEP = 2e-6
 MACHINE = parse_machine(preset(magnetics=False))
@@ -119,6 +122,36 @@ def test_a_slip_while_the_chord_is_missing_is_repaired():
     mended = mend(shot, MACHINE)
     assert list(mended.jumps.fringes) == [-1]
     assert_restored(mended.values, clean, left_out=40)
+
+
+def in_bursts(faults=()):
+    """Four bursts of 40 samples, in each of which the plasma is another. As `shots` gives them."""
+    plasmas = PLASMA, Plasma("hollow", offset=(0.1, 0)), Plasma(peak=0.4 * PLASMA.peak), PLASMA
+    time = STEP * (500 * np.arange(4)[:, None] + np.arange(40))
+    parts = [measure(plasmas[k], CHORDS_ALONE, time[k], seed=k) for k in range(4)]
+    clean, shot = (Shot(time.ravel(), np.vstack(parts), CHORDS) for _ in range(2))
+    for fault in faults:
+        fault.apply(CHORDS_ALONE, shot.time, shot.values)
+    return clean, shot
+
+
+def test_what_the_plasma_does_between_bursts_is_left_alone():
+    for seed in (2, 3, 12, 21, 24):  # Taken as unbroken, these would be wrapped, slipped or spiky.
+        assert fringes.clean_bursts(seed) == {"shots": 1, "with jumps": 0}
+    shot, _ = in_bursts()
+    table = pd.DataFrame(shot.values, pd.to_timedelta(shot.time, "s"))
+    assert repair_fringes(table, FRINGE)[1].empty
+
+
+def test_jumps_in_bursts_and_between_them_are_repaired():
+    clean, shot = in_bursts([jump(6, 2, 300), jump(6, -1, 520), jump(3, 1, 1015, ramp=3)])
+    shot.values[80:120, 9] = np.nan
+    shot.values[120:, 9] -= FRINGE
+    mended = mend(shot, CHORDS_ALONE)
+    assert list(mended.jumps.chord) == [CHORDS[chord] for chord in (6, 6, 3, 9)]
+    assert list(mended.jumps.fringes) == [2, -1, 1, -1]
+    assert list(mended.jumps.time[:2]) == list(shot.time[[40, 60]])
+    assert_restored(mended.values, clean, left_out=55)
 
 
 def test_a_step_of_no_whole_count_is_left_out_and_not_rounded():

@@ -5,6 +5,7 @@ a collapse, a change of shape and a local lump. Other chords may have slipped to
 fringes; where the fringe is unknown, in a sixth of the largest signal.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -82,6 +83,14 @@ class Verdict(NamedTuple):
         return float(self.errors[np.abs(GRID) <= NEAR].sum())
 
 
+class Mixture(NamedTuple):
+    """The lines' unforeseen change, and the Gaussians from which the plasma's part of it comes."""
+
+    surprise: np.ndarray
+    covariances: np.ndarray
+    weights: np.ndarray
+
+
 class _Stories(NamedTuple):
     """For each story of the other lines, its log weight and what it makes of the slip."""
 
@@ -96,14 +105,9 @@ class _Stories(NamedTuple):
         return self.log_weight[:, None] - np.log(variance) / 2 - (_TAILS + 1) / 2 * misfit
 
 
-def judge(
-    stretch: Stretch, gap: Gap, chord: int, lines: Lines, chances: tuple[float, float]
-) -> Verdict:
-    """Weigh a slip of `chord` between two samples.
-
-    `chances` are the prior probabilities of the slip, and of a sudden change in the plasma.
-    """
-    surprise, covariances, weights = _plasma_changes(stretch, gap, lines, chances[1])
+def judge(change: Mixture, chord: int, lines: Lines, chance: float) -> Verdict:
+    """Weigh a slip of `chord`, whose prior probability is `chance`, as a part of this change."""
+    surprise, covariances, weights = change
     seen = np.flatnonzero(np.isfinite(surprise))
     surprise, covariances = surprise[seen], covariances[:, seen][:, :, seen]
     slips = seen < lines.chords
@@ -118,9 +122,9 @@ def judge(
     stories = _Stories(*(part[leading] for part in stories))
     # The grid must reach the measured size, however large that is.
     centre = float(np.round(stories.mean[stories.log_weight.argmax()] / 16) * 16)
-    size = _likeliest(centre + GRID, _posterior(stories, centre + GRID, lines, chances[0]))
+    size = _likeliest(centre + GRID, _posterior(stories, centre + GRID, lines, chance))
     best = leading[stories.log_likelihood(np.array([size])).argmax()]
-    errors = _posterior(stories, size + GRID, lines, chances[0])
+    errors = _posterior(stories, size + GRID, lines, chance)
     return Verdict(size, errors, bool(size and best >= len(own.mean)))
 
 
@@ -137,10 +141,8 @@ def _likeliest(sizes: np.ndarray, mass: np.ndarray) -> float:
     return float(sizes[np.where(sizes == 0, 0, mass).argmax()])
 
 
-def _plasma_changes(
-    stretch: Stretch, gap: Gap, lines: Lines, sudden: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The surprise across the gap, and the covariances and weights of its mixture."""
+def plasma_changes(stretch: Stretch, gap: Gap, lines: Lines, sudden: float) -> Mixture:
+    """The change between two samples. `sudden` is the prior probability of a rare one."""
     start, width = gap[0], gap[1] - gap[0]
     change = stretch.change(width)
     apart = np.abs(np.arange(len(change.plain)) - start) - width - stretch.flank
@@ -160,9 +162,7 @@ def _plasma_changes(
     level = max(np.quantile(np.abs(stretch.filled[[*gap]]), 0.8, axis=1).max(), 0.1)
     ripple = stretch.filled[start] - before
     scaled = usual + (np.outer(before, before) + np.outer(ripple, ripple)) / 4
-    envelopes = lines.kinship[:, :, None] * lines.kinship[:, None, :]
-    shapes = np.concatenate([share**2 * np.array([lines.narrow, lines.broad]) for share in _SHARES])
-    lumps = np.concatenate([share**2 * envelopes * lines.narrow for share in (0.15, 0.5)])
+    shapes, lumps = reshapings(lines)
     families: list[tuple[float, Any]] = [
         (0.6, [usual, local]),
         (0.3, [usual + nearby]),
@@ -177,8 +177,20 @@ def _plasma_changes(
         families.append(
             (0.01 * len(usual), usual + nearby + _lone(stretch, gap, nearby - 2 * usual))
         )
+    return mixture(change.surprise[start], families)
+
+
+def mixture(surprise: np.ndarray, families: Sequence[tuple[float, Any]]) -> Mixture:
+    """From families of covariances, each of which shares a weight."""
     weights = np.concatenate([np.full(len(kin), min(w, 0.6) / len(kin)) for w, kin in families])
-    return change.surprise[start], np.concatenate([kin for _, kin in families]), weights
+    return Mixture(surprise, np.concatenate([kin for _, kin in families]), weights)
+
+
+def reshapings(lines: Lines) -> tuple[np.ndarray, np.ndarray]:
+    """The covariances of changes of shape, and of local lumps, in a plasma of level 1."""
+    envelopes = lines.kinship[:, :, None] * lines.kinship[:, None, :]
+    shapes = np.concatenate([share**2 * np.array([lines.narrow, lines.broad]) for share in _SHARES])
+    return shapes, np.concatenate([share**2 * envelopes * lines.narrow for share in (0.15, 0.5)])
 
 
 def _lone(stretch: Stretch, gap: Gap, unrest: np.ndarray) -> np.ndarray:

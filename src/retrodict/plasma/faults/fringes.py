@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from retrodict.plasma.faults.breaks import slips_in_bursts
 from retrodict.plasma.faults.evidence import Lines
 from retrodict.plasma.faults.glitches import Flaw, leave_out, spikes
 from retrodict.plasma.faults.offsets import TRUSTED, Expectation, Part, settle
-from retrodict.plasma.faults.search import find_slips, halfway
+from retrodict.plasma.faults.search import halfway
 
 _SPARE = 3
 
@@ -22,15 +23,15 @@ class Jump(NamedTuple):
 
 
 def repair(
-    values: np.ndarray, lines: Lines, expect: Expectation | None = None
+    values: np.ndarray, bursts: list[range], lines: Lines, expect: Expectation | None = None
 ) -> tuple[np.ndarray, list[Jump], list[Flaw]]:
     """The offset of each reading (time, chord), the jumps, and the samples to leave out.
 
     `values` are in the unit of `lines`. Their likeliest slips are undone in place, so that
-    `expect` can read them.
+    `expect` can read them. `bursts` are the runs of rows between breaks in time.
     """
-    leave_out(values, spikes(values))
-    slips = find_slips(values, lines)
+    leave_out(values, spikes(values, bursts))
+    slips = slips_in_bursts(values, bursts, lines)
     offsets, jumps, flaws = np.zeros((len(values), lines.chords)), [], []
     for chord in range(lines.chords):
         parts = settle(values, chord, slips, lines, expect)

@@ -79,7 +79,7 @@ def _flats(trace: np.ndarray, empty: float) -> list[tuple[str, int, int]]:
     return found
 
 
-def spikes(values: np.ndarray) -> list[Flaw]:
+def spikes(values: np.ndarray, bursts: list[range]) -> list[Flaw]:
     """Excursions of up to three samples that no other column shares."""
     if len(values) < _SHORTEST:
         return []
@@ -100,7 +100,8 @@ def spikes(values: np.ndarray) -> list[Flaw]:
     noise = np.maximum(_upper_quartile(np.abs(bulge), bridge) / 1.15, least)
     found |= _lone(bulge, noise, 0 * bends) & (excess * bulge > bulge**2 / 2) & _peaks(bulge)
     found &= np.isfinite(values)
-    found[:3] = found[-3:] = False  # There, a fast mode cannot be told from a spike.
+    for burst in bursts:  # At their ends, a fast mode cannot be told from a spike.
+        found[burst[:3]] = found[burst[-3:]] = False
     return [
         Flaw(column, "spike", slice(start, stop), max(excess[start:stop, column], key=abs))
         for column in range(values.shape[1])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from retrodict.plasma.faults.changes import FAR, Stretch
-from retrodict.plasma.faults.evidence import Gap, Lines, Verdict, judge
+from retrodict.plasma.faults.evidence import Gap, Lines, Verdict, judge, plasma_changes
 from retrodict.plasma.faults.scan import ECHO, PLAIN, SMALLEST, VIEWS, WIDTHS, Ramp, Scan, unscaled
 from retrodict.plasma.faults.series import block_means, runs, spans
 
@@ -26,6 +26,9 @@ class Slip(NamedTuple):
     middle: float
     verdict: Verdict
 
+    def shifted(self, by: int) -> "Slip":
+        return Slip(self.chord, self.before + by, self.after + by, self.middle + by, self.verdict)
+
     def undo(self, values: np.ndarray) -> None:
         """Take the likeliest size off the readings (time, line), in place."""
         if self.verdict.size:
@@ -33,8 +36,11 @@ class Slip(NamedTuple):
             values[self.before + 1 : self.after, self.chord] = np.nan
 
 
-def find_slips(values: np.ndarray, lines: Lines) -> list[Slip]:
-    """Every gap that was worth weighing. The likeliest slips are undone in `values`."""
+def find_slips(values: np.ndarray, lines: Lines, total: int) -> list[Slip]:
+    """Every gap that was worth weighing in one burst, of a shot of `total` samples.
+
+    The likeliest slips are undone in `values`.
+    """
     slips = []
     for chord in range(lines.chords):
         for start, stop in runs(np.isnan(values[:, chord])):
@@ -43,7 +49,8 @@ def find_slips(values: np.ndarray, lines: Lines) -> list[Slip]:
                 slips.append(Slip(chord, start - 1, stop, (start + stop - 1) / 2, verdict))
                 slips[-1].undo(values)
     for factor, widths in _passes(len(values), lines.whole):
-        search = _Search(block_means(values, factor), lines, widths)
+        chance = min(1e-3, 0.2 / -(-total // factor))
+        search = _Search(block_means(values, factor), lines, widths, chance)
         for slip in slips:
             search.weighed[:, slip.before // factor : -(-slip.after // factor), slip.chord] = True
         for chord, before, after, middle, verdict in search.slips():
@@ -68,17 +75,19 @@ def _passes(count: int, whole: bool) -> Iterator[tuple[int, range]]:
 def _weigh(
     values: np.ndarray, chord: int, lines: Lines, chances: tuple[float, float], gap: Gap
 ) -> Verdict:
+    """`chances` are the prior probabilities of the slip, and of a sudden change in the plasma."""
     reach = 80 + 2 * (gap[1] - gap[0])
     first = max(0, min(gap[0] - reach, len(values) - 2 * reach))
     stretch = Stretch(values[first : max(gap[1] + reach, 2 * reach)])
-    return judge(stretch, (gap[0] - first, gap[1] - first), chord, lines, chances)
+    change = plasma_changes(stretch, (gap[0] - first, gap[1] - first), lines, chances[1])
+    return judge(change, chord, lines, chances[0])
 
 
 class _Search:
     """One pass over the traces, for ramps of some widths."""
 
-    def __init__(self, values: np.ndarray, lines: Lines, widths: range) -> None:
-        self.values, self.lines, self.widths = values, lines, widths
+    def __init__(self, values: np.ndarray, lines: Lines, widths: range, chance: float) -> None:
+        self.values, self.lines, self.widths, self.chance = values, lines, widths, chance
         self.weighed = np.zeros((len(VIEWS), len(values) - 1, lines.chords), dtype=bool)
         """Marks, for each view, the steps that need no further look."""
         self.found: dict[tuple[int, Gap], Slip] = {}
@@ -123,8 +132,8 @@ class _Search:
 
     def _fitted(self, chord: int, gap: Gap, width: int) -> Slip:
         """The slip in a gap, which is widened if the slip spills over it."""
-        chance = min(1e-3, 0.2 / len(self.values))
-        weigh = partial(_weigh, self.values, chord, self.lines, (chance, chance * width / 10))
+        chances = self.chance, self.chance * width / 10
+        weigh = partial(_weigh, self.values, chord, self.lines, chances)
         verdict, whole = weigh(gap), self.lines.whole
         # A broken count may be the steepest piece of an uneven ramp.
         if verdict.size % 1 if whole else verdict.size or verdict.sureness < 0.999:

@@ -15,6 +15,7 @@ from retrodict.plasma.faults.series import block_means, means, runs
 from retrodict.plasma.faults.traces import fault_table, jump_table, rough_unit
 from retrodict.plasma.faults.wrapping import is_wrapped, unwrap
 from retrodict.plasma.machine import Machine
+from retrodict.plasma.sampling_rate import unbroken
 from retrodict.plasma.shot import Shot
 
 _FEWEST_LINES = 6  # Fewer cannot check each other's levels.
@@ -32,7 +33,7 @@ def mend(shot: Shot, machine: Machine) -> Shot:
         mending.unwrap(group)
         mending.repair(group)
     for _, span in machine.spans:
-        mending.leave_out(spikes(mending.values[:, span]), span)
+        mending.leave_out(spikes(mending.values[:, span], mending.bursts), span)
     for group in groups:
         mending.check_gains(group)
     return replace(
@@ -76,6 +77,7 @@ class _Mending:
 
     def __init__(self, shot: Shot, machine: Machine) -> None:
         self.shot, self.machine, self.values = shot, machine, shot.values.copy()
+        self.bursts = unbroken(shot.time)
         self.jumps: list[Jump] = []
         self.flaws: list[Flaw] = []
         instruments = machine.line_instruments
@@ -105,7 +107,7 @@ class _Mending:
         chords = group[group < len(self.fringes)]
         fringes = self.fringes[chords]
         turns = self.values[:, chords] / fringes
-        if not len(chords) or not (wrapped := is_wrapped(turns)).any():
+        if not len(chords) or not (wrapped := is_wrapped(turns, self.bursts)).any():
             return
         loose, folded = unwrap(turns, wrapped), chords[wrapped]
         lost = (np.isnan(turns) & np.isfinite(self.values[:, chords])).any(axis=1)
@@ -148,7 +150,8 @@ class _Mending:
         scale = np.outer(units, units) / np.median(units) ** 2
         narrow, broad = (geometry.covariance(length) / scale for length in (_NARROW, _BROAD))
         lines = Lines(len(chords), whole, narrow, broad)
-        offsets, jumps, flaws = repair(values, lines, partial(_expect, geometry, values, units))
+        expect = partial(_expect, geometry, values, units)
+        offsets, jumps, flaws = repair(values, unbroken(self.shot.time[rows]), lines, expect)
         self.values[np.ix_(rows, chords)] -= offsets * sizes
         sizes = np.ones(len(chords)) if whole else sizes
         self.jumps += [

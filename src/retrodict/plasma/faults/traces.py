@@ -14,6 +14,7 @@ from retrodict.plasma.faults.fringes import Jump, repair
 from retrodict.plasma.faults.glitches import Flaw, flat_stretches, leave_out
 from retrodict.plasma.faults.series import block_means, spans
 from retrodict.plasma.faults.wrapping import is_wrapped, unwrap
+from retrodict.plasma.sampling_rate import unbroken
 from retrodict.plasma.shot import FAULTS, JUMPS
 
 MAX_READINGS = 200_000_000
@@ -39,10 +40,11 @@ def repair_fringes(traces: Any, fringe: ArrayLike | None = None) -> tuple[Any, p
     table, rebuild = _opened(traces)
     values = _checked(table)
     fringes, jumps = _fringes(fringe, values.shape[1]), []
+    bursts = unbroken(pd.to_numeric(table.index, errors="coerce").to_numpy(float))
     alive = np.flatnonzero(spans(values) > 0)
     for group in np.array_split(alive, -(-len(alive) // MOST_LINES)) if len(alive) else ():
         sizes = None if fringes is None else fringes[group]
-        values[:, group], found = _repair_group(values[:, group], sizes)
+        values[:, group], found = _repair_group(values[:, group], bursts, sizes)
         jumps += [jump._replace(column=group[jump.column]) for jump in found]
     return rebuild(values), jump_table(jumps, table.index.to_numpy(), list(table.columns))
 
@@ -122,11 +124,13 @@ def _fringes(fringe: ArrayLike | None, chords: int) -> np.ndarray | None:
     return np.broadcast_to(sizes.astype(float), chords)
 
 
-def _repair_group(values: np.ndarray, fringes: np.ndarray | None) -> tuple[np.ndarray, list[Jump]]:
+def _repair_group(
+    values: np.ndarray, bursts: list[range], fringes: np.ndarray | None
+) -> tuple[np.ndarray, list[Jump]]:
     """The repaired values (time, chord), and their jumps. Columns side by side are neighbours."""
     units = rough_unit(values) if fringes is None else fringes
     turns = values / units
-    if fringes is not None and (wrapped := is_wrapped(turns)).any():
+    if fringes is not None and (wrapped := is_wrapped(turns, bursts)).any():
         for span in unwrap(turns, wrapped):
             if span.start:  # Its counts cannot even be related to those before it.
                 turns[span, wrapped] = np.nan
@@ -137,7 +141,8 @@ def _repair_group(values: np.ndarray, fringes: np.ndarray | None) -> tuple[np.nd
     leave_out(turns, flat_stretches(turns, 0.0))
     apart = np.subtract.outer(*[np.arange(len(units))] * 2)
     narrow, broad = (np.exp(-((apart / length) ** 2) / 2) for length in (1, 2))
-    offsets, jumps, flaws = repair(turns, Lines(len(units), fringes is not None, narrow, broad))
+    lines = Lines(len(units), fringes is not None, narrow, broad)
+    offsets, jumps, flaws = repair(turns, bursts, lines)
     repaired = values - sign * offsets * units
     leave_out(repaired, flaws)
     scale = sign * (units[0] if fringes is None else 1.0)

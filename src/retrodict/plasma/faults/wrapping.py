@@ -8,7 +8,7 @@ _ALIASED = 0.35  # A step this large may as well have gone the other way round.
 _SHORTEST = 8
 
 
-def is_wrapped(values: np.ndarray) -> np.ndarray:
+def is_wrapped(values: np.ndarray, bursts: list[range]) -> np.ndarray:
     """Which chords have their phase folded into one turn.
 
     Such a chord spans no more than a fringe and steps across most of it. Where no chord spans
@@ -17,12 +17,16 @@ def is_wrapped(values: np.ndarray) -> np.ndarray:
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     narrow = high - low <= 1.001
     centred, raised = np.maximum(-low, high) <= 0.501, (low >= -0.001) & (high <= 1.001)
-    crosses = np.array([(np.abs(np.diff(v[np.isfinite(v)])) > 0.75).any() for v in values.T])
+    crosses = np.any([_crosses(values[burst]) for burst in bursts], axis=0)
     negative = means(values) < -0.15
     folded = (centred.all() and (crosses | negative).any()) or (raised.all() and crosses.any())
     if folded or (narrow.all() and crosses.mean() >= 0.25):
         return narrow
     return crosses & (centred | raised)
+
+
+def _crosses(values: np.ndarray) -> list[bool]:
+    return [(np.abs(np.diff(trace[np.isfinite(trace)])) > 0.75).any() for trace in values.T]
 
 
 def unwrap(values: np.ndarray, wrapped: np.ndarray) -> list[slice]:
