@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -213,6 +214,44 @@ def test_each_channels_stated_noise_follows_its_own_averaging(unmended):
     np.testing.assert_allclose(np.nanstd(cutter.shot.values, axis=0), stated, rtol=0.11)
     assert len(signals["s1"][0]) - np.isfinite(cutter.shot.values[:, 2]).sum() in (0, 1)
     assert "s1: sampled 13.2 times slower" in " ".join(cutter.shot.notes)
+
+
+FAST = 2e-7 * np.arange(4000)
+
+
+def notes_of(names, signal, **options):
+    noisy = np.random.default_rng(0).normal(signal, 0.005)
+    signals = {name: (FAST, noisy * LEVELS[name], UNITS[name]) for name in names}
+    shot = read_inputs(dataset(**signals), machine(), **options).shot
+    return [note for note in shot.notes if "too fast" in note]
+
+
+@pytest.mark.parametrize(
+    ("names", "frequency", "words"),
+    [
+        (["b1"], 375e3, "b1: .* near 375 kHz.*up to 250 kHz.*to 125 kHz"),
+        (UNITS, 875e3, "c1 and 3 more: .* near 875 kHz.*500 kHz.*missing"),
+    ],
+    ids=["a faster instrument", "averaging down"],
+)
+def test_a_wave_that_is_too_fast_for_the_time_base_is_named(unmended, names, frequency, words):
+    signal = wave(FAST) + 0.2 * (FAST > 5e-4) * (wave(FAST, frequency) - 1)
+    (note,) = notes_of(names, signal)
+    assert re.match(words, note)
+    assert not notes_of(names, signal, stop=4.9e-4)
+
+
+@pytest.mark.parametrize(
+    "signal",
+    [
+        wave(FAST, 240e3),
+        1.0 * (FAST > 3e-4),
+        np.random.default_rng(1).normal(0, 0.1, 4000).cumsum(),
+    ],
+    ids=["a slower wave", "a step", "turbulence"],
+)
+def test_no_wave_is_made_of_other_fast_changes(unmended, signal):
+    assert not notes_of(["b1"], signal)
 
 
 def test_a_table_of_mixed_rates_follows_the_interferometer_unless_told(tmp_path, unmended):

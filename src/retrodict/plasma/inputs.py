@@ -1,7 +1,6 @@
 """From the user's files to the shot that is reconstructed."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
@@ -49,6 +48,7 @@ def read_inputs(
 
     from retrodict.plasma.cut import Cutter
     from retrodict.plasma.faults import mend
+    from retrodict.plasma.rate_notes import other_rates, too_fast
     from retrodict.plasma.sampling_rate import TimeBase
 
     # Faults are sought among samples as they were taken, since filters would smear a jump.
@@ -62,10 +62,11 @@ def read_inputs(
     raw = np.column_stack([base.resampled(trace)[kept] for trace in recording.traces])
     values = np.where(is_hidden, np.nan, raw)
     fringes = dict(enumerate(setup.interferometer.fringes if setup.interferometer else ()))
-    for index, trace in enumerate(recording.traces):
+    traces = list(recording.traces)
+    for index, trace in enumerate(traces):
         if not np.array_equal(taken.values[:, index], mended.values[:, index], equal_nan=True):
-            repaired = _repaired(trace, taken, mended, index, fringes.get(index, 0))
-            values[:, index] = base.resampled(repaired)[kept]
+            traces[index] = _repaired(trace, taken, mended, index, fringes.get(index, 0))
+            values[:, index] = base.resampled(traces[index])[kept]
     _check_readings(recording.place, base.time[kept], values[:, : setup.line_count])
 
     jumps, faults = mended.jumps, mended.faults
@@ -79,7 +80,11 @@ def read_inputs(
         # A jump before the stretch shifts all of it.
         jumps=jumps[jumps["time"] <= last],
         faults=faults[~((faults["stop"] < first) | (faults["start"] > last))],
-        notes=(*mended.notes, *_rate_notes(recording, ratios / base.factor)),
+        notes=(
+            *mended.notes,
+            *other_rates(setup, ratios / base.factor),
+            *too_fast(setup, traces, ratios, base.time[kept]),
+        ),
     )
     return Cutter(readings, _with_noise_for(setup, ratios, base.factor), base.factor)
 
@@ -143,20 +148,3 @@ def _with_noise_for(machine: Machine, ratios: np.ndarray, factor: int) -> Machin
         for instrument, span in machine.spans
     }
     return machine.model_copy(update=instruments)
-
-
-def _rate_notes(recording: Recording, ratios: np.ndarray) -> list[str]:
-    """What became of the channels whose rate is not the time base's."""
-    groups = defaultdict(list)
-    for name, ratio in zip(recording.machine.channels, ratios, strict=True):
-        if ratio > 1:
-            fate = "faster than the time base, and averaged down to it; `time_base` sets that"
-            groups[f"{ratio:.3g} times {fate}"].append(name)
-        elif ratio < 1:
-            groups[f"{1 / ratio:.3g} times slower than the time base, and not filled in"].append(
-                name
-            )
-    return [
-        f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: sampled {fate}."
-        for fate, names in groups.items()
-    ]

@@ -193,11 +193,13 @@ class Reconstruction:
 
     @property
     def hold_out_check(self) -> pd.DataFrame:
-        """How well each of those is predicted: channel, times, rms, relative_rms, sigmas, coverage
-        and agrees."""
+        """How well each of those is predicted: channel, times, rms, relative_rms, sigmas, coverage,
+        agrees and disagrees. Times without plasma do not count, since any gain predicts them."""
         from retrodict.plasma.events.hold_out import check
+        from retrodict.plasma.events.timeline import Timeline
 
-        return check(self.traces, self.held_out)
+        lit = Timeline(self.whole, self.machine).lit[self.whole["time"].searchsorted(self.time)]
+        return check(self.traces.isel(time=lit), self.held_out)
 
     @functools.cached_property
     def inputs(self) -> dict[str, Any]:

@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from retrodict.plasma.settings import SURE
+from retrodict.plasma.units import kilohertz
 
 if TYPE_CHECKING:
     from retrodict.plasma.reconstruction import Reconstruction
 
 _MOST_LISTED = 8
+_VAGUE = 0.25  # A prediction's standard deviation, over the channel's largest reading.
 _DOUBTS = {
     "direction": "The direction is not settled.",
     "aliasing": "It is near the highest frequency that can be seen, so it may be an alias.",
@@ -122,15 +124,27 @@ def _held_out(rec: "Reconstruction") -> list[str]:
     lines = []
     for row in rec.hold_out_check.itertuples():
         if not row.times:
-            lines.append(f"Held out: {row.channel} has no readings that can be predicted.")
+            lines.append(f"Held out: {row.channel} has no reading of the plasma to predict.")
             continue
-        verdict = "It agrees" if row.agrees else "It DISAGREES: the channel or the model is wrong"
         lines.append(
             f"Held out: {row.channel} is predicted to {row.relative_rms:.1%} of its largest "
             f"reading (RMS), or {row.sigmas:.1f} standard deviations, and the 90% interval holds "
-            f"{row.coverage:.0%} of its {row.times} readings. {verdict}."
+            f"{row.coverage:.0%} of its {row.times} readings of the plasma. "
+            f"{_hold_out_verdict(row)}."
         )
     return lines
+
+
+def _hold_out_verdict(row: Any) -> str:
+    if row.disagrees:
+        return "It DISAGREES: the channel or the model is wrong"
+    if not row.agrees:
+        return (
+            "It is DOUBTFUL: the intervals do not hold here, though an unlucky fit could do that. "
+            "Hold out other channels, and check the gains"
+        )
+    vague = row.relative_rms > _VAGUE * row.sigmas
+    return "It agrees" + ", but within an interval so wide that this tests little" * bool(vague)
 
 
 def _centre(rec: "Reconstruction") -> list[str]:
@@ -162,13 +176,19 @@ def _events(rec: "Reconstruction") -> list[str]:
     if len(events) > len(listed):
         lines.append(f"Those are the largest events{_more(len(events), 'events')}.")
     line = Timeline(rec.index, rec.machine)
+    if listed["frequency"].notna().any():
+        lines.append(
+            f"Frequencies assume that nothing is faster than {kilohertz(line.folding)}, half the "
+            "sampling rate: a faster mode would pass for a slower one."
+        )
     if not line.lit.any():
         lines.append("No plasma is seen above the noise.")
     elif (line.sound & ~line["free_form"]).any() and not (sure & (events["kind"] == "mode")).any():
         scope = "other mode" if (sure & (events["kind"] == "wobble")).any() else "mode"
         lines.append(
             f"No {scope} passes an amplitude of {line.threshold:g} with a probability above "
-            f"{SURE}. None was sought beyond n = {rec.machine.prior.modes}."
+            f"{SURE}. None was sought beyond n = {rec.machine.prior.modes}, or above "
+            f"{kilohertz(line.highest)}."
         )
     return lines
 
@@ -182,7 +202,7 @@ def _event(event: Any) -> str:
             what = f"The plasma {verb} by {event.amplitude:.0%} of its largest inventory {when}"
     else:
         name = "A wobble (n = 1)" if event.kind == "wobble" else f"Mode n = {event.mode}"
-        speed = f"{abs(event.frequency) / 1e3:.3g} kHz"
+        speed = kilohertz(abs(event.frequency))
         turning = f"+{speed}, counter-clockwise" if event.frequency > 0 else f"-{speed}, clockwise"
         if {"direction", "standing"} & set(doubts):
             turning = f"±{speed}"

@@ -68,3 +68,8 @@ def agreed(stated: str, given: str, choices: Mapping[str, float], key: str) -> s
             "Remove the one that is wrong"
         )
     return given or stated
+
+
+def kilohertz(frequency: float) -> str:
+    """A frequency in Hz, in words: three digits, and no exponent up to a gigahertz."""
+    return f"{float(f'{frequency / 1e3:.3g}'):g} kHz"

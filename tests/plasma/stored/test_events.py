@@ -39,6 +39,8 @@ def test_an_idle_plasma_has_no_events(constructed):
         *("kind", "mode", "start", "stop", "probability", "amplitude", "frequency", "ambiguity")
     ]
     assert "No mode passes an amplitude of 0.02" in rec.summary()
+    assert "or above 250 kHz" in rec.summary()
+    assert "Frequencies" not in rec.summary()
 
 
 def test_a_burst_has_its_times_size_and_frequency_and_grows_and_collapses(constructed):
@@ -51,6 +53,7 @@ def test_a_burst_has_its_times_size_and_frequency_and_grows_and_collapses(constr
     assert growth[:6] == pytest.approx(("growth", 3, 59 * INTERVAL, 60 * INTERVAL, 1, 0.119))
     assert collapse[:4] == pytest.approx(("collapse", 3, 170 * INTERVAL, 171 * INTERVAL))
     assert "n = 3 is present from 0.12 to 0.34 ms, with amplitude 0.12, at -40 kHz" in rec.summary()
+    assert rec.summary().count("assume that nothing is faster than 250 kHz") == 1
     assert list(rec.isel(time=100).events["kind"]) == ["mode"]
     assert rec.isel(time=[5, 200]).events.empty
 
@@ -280,3 +283,38 @@ def test_repairs_and_held_out_channels_are_reported(constructed):
         "DISAGREES",
     ):
         assert words in rec.summary()
+
+
+def holding_out(shot):
+    values = shot.values.copy()
+    values[:, 5] = np.nan
+    return replace(shot, values=values, held_out=shot.channels[5:6])
+
+
+@pytest.mark.parametrize(
+    ("fit_sd", "lasting", "verdict"),
+    [(2, 1, "It agrees."), (2, 1.85, "DOUBTFUL"), (0.2, 1.6, "DISAGREES"), (99, 0, "tests little")],
+)
+def test_a_held_out_chord_agrees_only_if_its_intervals_hold(constructed, fit_sd, lasting, verdict):
+    """Sizes are in the noise's sd, and the `lasting` error in the whole prediction's."""
+
+    def story(piece, _, core, rng):
+        noise = piece["noise"][:, 5]
+        piece["fit_sd"][:, 5] = fit_sd * noise
+        piece["fit"][:, 5] += noise * rng.normal(lasting * np.hypot(1, fit_sd), 1, len(core))
+
+    rec = constructed(story, edit=holding_out, draws=20).finish()
+    (row,) = rec.hold_out_check.itertuples()
+    assert row.sigmas < 2
+    assert (row.agrees, row.disagrees) == (row.coverage > 0.8, verdict == "DISAGREES")
+    assert verdict in rec.summary()
+
+
+def test_times_without_plasma_do_not_vouch_for_a_held_out_chord(constructed):
+    def story(piece, samples, core, _):
+        piece["inventory"][..., 0] *= np.where(samples < 40, 1, 0.01)
+        piece["fit"][:, 5] += 3 * piece["noise"][:, 5] * (core < 40)
+
+    rec = constructed(story, edit=holding_out, draws=20).finish()
+    assert rec.hold_out_check[["times", "disagrees"]].to_numpy().tolist() == [[40, True]]
+    assert "no reading of the plasma" in rec.isel(time=slice(100, None)).summary()

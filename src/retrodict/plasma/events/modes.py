@@ -77,11 +77,10 @@ def _described(line: Timeline, column: int, times: np.ndarray) -> Event:
     kind = "mode" if column else "wobble"
     event = Event(kind, column + 1, times, peak, largest, speed if share > 0.5 else -speed)
     standing = speed * line.window < _STANDING
-    highest = min(0.5 / line.interval, line.machine.prior.max_frequency or np.inf)
     return event.doubted(
         direction=not standing and max(share, 1 - share) < _SETTLED,
         position_along_the_chords=line.unplaced(times),
-        aliasing=speed > _NEAR_NYQUIST * highest,
+        aliasing=speed > _NEAR_NYQUIST * line.highest,
         frequency=coherent.sum() < _COHERENT * probability[times].sum(),
         standing=standing,
         mode_number=line.unnumbered(times),

@@ -54,6 +54,16 @@ class Timeline:
         return self.table.attrs["interval"]
 
     @property
+    def highest(self) -> float:
+        """The highest frequency that is sought."""
+        return min(0.5 / self.interval, self.machine.prior.max_frequency or np.inf)
+
+    @property
+    def folding(self) -> float:
+        """The frequency above which waves are aliased. Averaging down removes those below it."""
+        return 0.5 / self.interval * self.table.attrs["averaged"]
+
+    @property
     def window(self) -> float:
         """The length of a full window, in s."""
         return self.machine.prior.window * self.interval
