@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable
 
 from retrodict.errors import InputError, check_positive
+from retrodict.population.methods import ABCSubSim, Emulated
 from retrodict.problem.problem import Problem
 from retrodict.report.runs import reported
 from retrodict.results.peaks import MostProbable
@@ -53,7 +54,7 @@ def sample(
         Limits on the model's runs or gradients, and on seconds. A run that they end is returned as
         not converged.
     progress
-        Called with each new status of a black-box run.
+        Called with each new status of the run.
     """
     _check("sample", problem)
     if isinstance(method, type) or not isinstance(method, Method | None):
@@ -116,13 +117,9 @@ def _check(caller: str, problem: object) -> None:
 
 def _default(problem: Problem) -> Method:
     if problem.discrepancy is not None:
-        from retrodict.population.abc.method import ABCSubSim
-
         return ABCSubSim()
     if problem.differentiable:
         from retrodict.gradient.methods import HMC
 
         return HMC()
-    from retrodict.population.emulation.method import Emulated
-
     return Emulated()

@@ -54,7 +54,8 @@ def _sampler(study: Study, run: Run, target: Any, /, **settings: Any) -> Plan:
         if isinstance(given, str) and ".py" in given:
             settings[key] = (place / key).function(given)
     discrepancy = settings.pop("discrepancy", None)
-    return sampling(study.problem(discrepancy), place.call(target, **settings), run)
+    method = place.call(target, **settings)  # Before the problem, which is slower to make.
+    return sampling(study.problem(discrepancy), method, run)
 
 
 def _peak(study: Study, run: Run, target: Any) -> Plan:

@@ -28,6 +28,7 @@ def read_plan(path: Path, folder: Path, options: dict[str, Any]) -> Plan:
     if "discrepancy" in options:
         raise InputError(f"{path}: runs TMCMC, which takes no --discrepancy. Leave it out.")
     settings = Settings(path)
+    method = _method(settings)  # Before the priors, some of which import SciPy.
     prior = read_prior(settings)
     if not (path.parent / "model" / "doall.sh").is_file():
         raise InputError(
@@ -40,12 +41,6 @@ def read_plan(path: Path, folder: Path, options: dict[str, Any]) -> Plan:
         output={"file": "loglike.txt", "pattern": _LAST_NUMBER},
         base=path.parent,
     )
-    population, stages = settings.get("PopSize", "1024"), settings.get("MaxStages", "20")
-    tolerance = settings.get("TolCOV", "1")
-    method = partial(
-        rd.TMCMC, population=population.whole(16, MAX_POINTS), max_stages=stages.whole(1)
-    )
-    method = tolerance.make(lambda variation: method(variation=variation), *tolerance.numbers(1))
     # Pi4U ends with the stage that reaches the posterior, and draws no more.
     run = Run(seed=settings.get("seed", "0").whole(0) or _clock(folder), ess=1).overridden(options)
     if settings.ignored:
@@ -53,6 +48,15 @@ def read_plan(path: Path, folder: Path, options: dict[str, Any]) -> Plan:
     plan = sampling(rd.Problem(prior, log_likelihood=program), method, run)
     write = partial(_write_outputs, plan.problem, path.parent)
     return replace(plan, afterwards=write, records={_SEED_FILE: f"{run.seed}\n"})
+
+
+def _method(settings: Settings) -> Any:
+    population, stages = settings.get("PopSize", "1024"), settings.get("MaxStages", "20")
+    tolerance = settings.get("TolCOV", "1")
+    method = partial(
+        rd.TMCMC, population=population.whole(16, MAX_POINTS), max_stages=stages.whole(1)
+    )
+    return tolerance.make(lambda variation: method(variation=variation), *tolerance.numbers(1))
 
 
 def _clock(folder: Path) -> int:

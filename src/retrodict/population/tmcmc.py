@@ -1,13 +1,14 @@
 """Transitional Markov chain Monte Carlo (Ching and Chen, 2007), with chains of equal length."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
 from scipy import optimize, special
 
-from retrodict.errors import MAX_POINTS, InputError, check_count, check_positive
+from retrodict.errors import InputError
 from retrodict.population.evaluator import Evaluator, evaluating
+from retrodict.population.methods import TMCMC
 from retrodict.population.outcome import Outcome, conclude, unfinished
 from retrodict.population.points import Points
 from retrodict.population.staged import Stage, family_size, stages
@@ -22,86 +23,62 @@ _UNMIXED = 0.6  # A correlation with the starts that leaves a stage in doubt.
 _STUCK = 0.85  # One at which further stages would only waste runs.
 
 
-@dataclass(frozen=True, kw_only=True)
-class TMCMC:
-    """Temper a population from the prior to the posterior, running the model at every move.
+def sample(method: TMCMC, problem: Problem, ess: float, job: Job) -> Result:
+    settings = {"method": "TMCMC", **asdict(method)}
+    aims = {"ess": ess, "max_stages": settings.pop("max_stages")}
+    with evaluating(problem, job, kind="sample", settings=settings, **aims) as evaluate:
+        outcome = temper(method, evaluate, ess, np.random.default_rng(job.seed))
+        return conclude(outcome, problem, evaluate.driver, "TMCMC", job.seed)
 
-    Parameters
-    ----------
-    population
-        The points in each stage, and so in each round.
-    variation
-        The coefficient of variation of the weights from one stage to the next.
-    max_stages
-        The stages after which the run gives up.
-    """
 
-    population: int = 1024
-    variation: float = 1.0
-    max_stages: int = 200
-
-    def __post_init__(self) -> None:
-        check_count("TMCMC(population)", self.population, 16, MAX_POINTS)
-        check_positive("TMCMC(variation)", self.variation)
-        check_count("TMCMC(max_stages)", self.max_stages, 1)
-
-    def sample(self, problem: Problem, ess: float, job: Job) -> Result:
-        settings = {"method": "TMCMC", **asdict(self)}
-        aims = {"ess": ess, "max_stages": settings.pop("max_stages")}
-        with evaluating(problem, job, kind="sample", settings=settings, **aims) as evaluate:
-            outcome = self.temper(evaluate, ess, np.random.default_rng(job.seed))
-            return conclude(outcome, problem, evaluate.driver, "TMCMC", job.seed)
-
-    def temper(self, evaluate: Evaluator, ess: float, rng: np.random.Generator) -> Outcome:
-        kernel, rule = MixtureKernel(evaluate, rng), Tempering(self.variation)
-        rows: list[dict[str, float]] = []
-        outcome = None
-        try:
-            for stage in stages(self._prior(evaluate, rng), 0.0, rule, kernel, rng):
-                rows.append(_record(stage, len(rows), kernel, evaluate))
-                outcome = Outcome(
-                    stage.points, family_size(stage.points.z, stage.family), stages=rows
-                )
-                if stage.level < 1 and len(rows) > self.max_stages:
-                    raise Exhausted("The run reached TMCMC(max_stages=). Raise it and run again.")
-                if kernel.correlation > _STUCK:
-                    _judge_mixing(outcome, kernel.correlation)
-                    return outcome
-            assert outcome is not None
-            posterior = partial(rule.log_factor, level=1.0)
-            # The last stage's chains go on, since these draws are the ones that count.
-            kept = [kernel.again(stage.points, posterior)]
-            outcome.points, outcome.ess = kept[0], family_size(kept[0].z, stage.family)
-            _judge(outcome, stage, kernel)
-            while outcome.ess < ess and not outcome.warnings:
-                evaluate.driver.announce("more draws", self._guess(evaluate, ess / outcome.ess - 1))
-                kept.append(kernel.again(kept[-1], posterior))
-                outcome.points = Points.join(kept)
-                outcome.ess = family_size(outcome.points.z, np.tile(stage.family, len(kept)))
+def temper(method: TMCMC, evaluate: Evaluator, ess: float, rng: np.random.Generator) -> Outcome:
+    kernel, rule = MixtureKernel(evaluate, rng), Tempering(method.variation)
+    rows: list[dict[str, float]] = []
+    outcome = None
+    try:
+        for stage in stages(_prior(method, evaluate, rng), 0.0, rule, kernel, rng):
+            rows.append(_record(stage, len(rows), kernel, evaluate))
+            outcome = Outcome(stage.points, family_size(stage.points.z, stage.family), stages=rows)
+            if stage.level < 1 and len(rows) > method.max_stages:
+                raise Exhausted("The run reached TMCMC(max_stages=). Raise it and run again.")
+            if kernel.correlation > _STUCK:
                 _judge_mixing(outcome, kernel.correlation)
-        except Exhausted as limit:
-            if outcome is None:
-                z = rng.standard_normal((self.population, evaluate.problem.dimension))
-                return unfinished(evaluate.problem, z, str(limit))
-            short = (
-                f"The likelihood's exponent is only {stage.level:.2g}, so the draws are too wide."
-            )
-            outcome.warnings.append(f"{limit} {short}" if stage.level < 1 else str(limit))
-        return outcome
+                return outcome
+        assert outcome is not None
+        posterior = partial(rule.log_factor, level=1.0)
+        # The last stage's chains go on, since these draws are the ones that count.
+        kept = [kernel.again(stage.points, posterior)]
+        outcome.points, outcome.ess = kept[0], family_size(kept[0].z, stage.family)
+        _judge(outcome, stage, kernel)
+        while outcome.ess < ess and not outcome.warnings:
+            evaluate.driver.announce("more draws", _guess(method, evaluate, ess / outcome.ess - 1))
+            kept.append(kernel.again(kept[-1], posterior))
+            outcome.points = Points.join(kept)
+            outcome.ess = family_size(outcome.points.z, np.tile(stage.family, len(kept)))
+            _judge_mixing(outcome, kernel.correlation)
+    except Exhausted as limit:
+        if outcome is None:
+            z = rng.standard_normal((method.population, evaluate.problem.dimension))
+            return unfinished(evaluate.problem, z, str(limit))
+        short = f"The likelihood's exponent is only {stage.level:.2g}, so the draws are too wide."
+        outcome.warnings.append(f"{limit} {short}" if stage.level < 1 else str(limit))
+    return outcome
 
-    def _prior(self, evaluate: Evaluator, rng: np.random.Generator) -> Points:
-        evaluate.driver.announce("stage 0", self._guess(evaluate, 12))
-        points = evaluate(rng.standard_normal((self.population, evaluate.problem.dimension)))
-        if (possible := np.isfinite(points.score).sum()) < 2:
-            raise InputError(
-                f"The likelihood is above zero at {possible} of {self.population} draws from the "
-                "prior. Narrow the prior to where the model works, or raise TMCMC(population=)."
-                + evaluate.first_failure()
-            )
-        return points
 
-    def _guess(self, evaluate: Evaluator, stages: float) -> int:
-        return int(3 * stages * self.population * evaluate.cost)
+def _prior(method: TMCMC, evaluate: Evaluator, rng: np.random.Generator) -> Points:
+    evaluate.driver.announce("stage 0", _guess(method, evaluate, 12))
+    points = evaluate(rng.standard_normal((method.population, evaluate.problem.dimension)))
+    if (possible := np.isfinite(points.score).sum()) < 2:
+        raise InputError(
+            f"The likelihood is above zero at {possible} of {method.population} draws from the "
+            "prior. Narrow the prior to where the model works, or raise TMCMC(population=)."
+            + evaluate.first_failure()
+        )
+    return points
+
+
+def _guess(method: TMCMC, evaluate: Evaluator, stages: float) -> int:
+    return int(3 * stages * method.population * evaluate.cost)
 
 
 def _record(

@@ -9,7 +9,6 @@ import warnings
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from retrodict.errors import InputError
 from retrodict.problem.arrays import Array, namespace, scipy_module
@@ -118,6 +117,7 @@ def _quantiles(distribution: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Quantiles as (node, element). NaN marks those that SciPy's own CDF does not confirm."""
     classic = hasattr(distribution, "ppf")
     sides = [("ppf", "cdf"), ("isf", "sf")] if classic else [("icdf", "cdf"), ("iccdf", "ccdf")]
+    special = scipy_module(np, "special")
     tails = special.ndtr(-_NODES[_HALF:]).reshape(-1, *[1] * len(shape))
     lower, upper = np.full((2, len(tails), *shape), np.nan)
     for found, (inverse, forward) in zip((lower, upper), sides, strict=True):

@@ -1,18 +1,17 @@
 """Approximate Bayesian computation by Subset Simulation, for models with no likelihood."""
 
-import reprlib
 from dataclasses import dataclass, field
-from numbers import Real
 
 import numpy as np
 
-from retrodict.errors import MAX_POINTS, InputError, check_count
+from retrodict.errors import InputError
 from retrodict.population.abc.adjustment import Adjustment
-from retrodict.population.abc.discrepancy import Discrepancy, Summaries
+from retrodict.population.abc.discrepancy import Discrepancy
 from retrodict.population.abc.levels import HOPELESS, LENGTH, Leaps, Tolerances
 from retrodict.population.abc.simulations import Simulations
 from retrodict.population.abc.window import Window
-from retrodict.population.evaluator import evaluating
+from retrodict.population.evaluator import Evaluator, evaluating
+from retrodict.population.methods import ABCSubSim
 from retrodict.population.outcome import Outcome, conclude, unfinished
 from retrodict.population.points import Points
 from retrodict.population.staged import stages
@@ -28,74 +27,36 @@ _CHECKED = 300  # The effective size at which the adjustment's check has some po
 _NARROWINGS = 40
 
 
-@dataclass(frozen=True, kw_only=True)
-class ABCSubSim:
-    """Lower a tolerance on the discrepancy level by level, then weigh all the simulations.
-
-    Parameters
-    ----------
-    population
-        The points in each level, of which a fifth start the next.
-    tolerance
-        The discrepancy to stop at. Left out, the run stops where a smaller one would gain little.
-    summaries
-        `summaries(x)` reduces each simulation, and the data, before the discrepancy compares them.
-    adjust
-        Whether to remove the tolerance's blur from a stochastic model's draws, by regression.
-    max_levels
-        The levels after which the run gives up.
-    """
-
-    population: int = 500
-    tolerance: float | None = None
-    summaries: Summaries | None = None
-    adjust: bool = True
-    max_levels: int = 100
-
-    def __post_init__(self) -> None:
-        check_count("ABCSubSim(population)", self.population, 100, MAX_POINTS)
-        check_count("ABCSubSim(max_levels)", self.max_levels, 1)
-        tolerance = self.tolerance
-        if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < np.inf):
-            raise InputError(
-                f"ABCSubSim(tolerance): received {tolerance!r}. Give a number, zero or more."
-            )
-        if self.summaries is not None and not callable(self.summaries):
-            raise InputError(
-                f"ABCSubSim(summaries): received {reprlib.repr(self.summaries)}. Give a function "
-                "that takes a simulation or the data, and returns a few numbers."
-            )
-
-    def sample(self, problem: Problem, ess: float, job: Job) -> Result:
-        if problem.discrepancy is None:
-            raise InputError(
-                "ABCSubSim: the problem has no discrepancy. Build it from model, data and "
-                'discrepancy, such as "sum_of_squares", or use another method.'
-            )
-        discrepancy = Discrepancy.of(problem.discrepancy, problem.data, self.summaries)
-        settings = {
-            "method": "ABCSubSim",
-            "population": self.population,
-            "summaries": self.summaries and identify(self.summaries).code,
-            "adjust": bool(self.adjust),
-        }
-        aims = {"ess": ess, "tolerance": self.tolerance, "max_levels": self.max_levels}
-        with evaluating(problem, job, kind="sample", settings=settings, **aims) as evaluate:
-            rng = np.random.default_rng(job.seed)
-            run = _Run(self, Simulations(problem, discrepancy, evaluate.driver, rng), evaluate.cost)
-            try:
-                run.descend()
-                run.gather(ess, job.batch or _BATCH)
-            except Exhausted as limit:
-                run.warnings.append(str(limit))
-            return conclude(run.outcome(), problem, evaluate.driver, "ABCSubSim", job.seed)
+def sample(method: ABCSubSim, problem: Problem, ess: float, job: Job) -> Result:
+    if problem.discrepancy is None:
+        raise InputError(
+            "ABCSubSim: the problem has no discrepancy. Build it from model, data and "
+            'discrepancy, such as "sum_of_squares", or use another method.'
+        )
+    discrepancy = Discrepancy.of(problem.discrepancy, problem.data, method.summaries)
+    settings = {
+        "method": "ABCSubSim",
+        "population": method.population,
+        "summaries": method.summaries and identify(method.summaries).code,
+        "adjust": bool(method.adjust),
+    }
+    aims = {"ess": ess, "tolerance": method.tolerance, "max_levels": method.max_levels}
+    with evaluating(problem, job, kind="sample", settings=settings, **aims) as evaluate:
+        rng = np.random.default_rng(job.seed)
+        run = _Run(method, Simulations(problem, discrepancy, evaluate.driver, rng), evaluate)
+        try:
+            run.descend()
+            run.gather(ess, job.batch or _BATCH)
+        except Exhausted as limit:
+            run.warnings.append(str(limit))
+        return conclude(run.outcome(), problem, evaluate.driver, "ABCSubSim", job.seed)
 
 
 @dataclass
 class _Run:
     settings: ABCSubSim
     simulations: Simulations
-    cost: int
+    evaluator: Evaluator
     adjustment: Adjustment | None = None
     tolerance: float = np.inf  # Where the levels ended. The window may narrow further.
     table: list[dict[str, float]] = field(default_factory=list)
@@ -110,13 +71,13 @@ class _Run:
         """The levels, which find the tolerance and aim the proposal."""
         simulations, settings = self.simulations, self.settings
         driver, chains = simulations.driver, settings.population // LENGTH
-        driver.announce("level 0", 7 * settings.population * self.cost)
+        driver.announce("level 0", 7 * settings.population * self.evaluator.cost)
         first = simulations.run(None, chains * LENGTH)
         if (finite := len(simulations.latest)) < 10:
-            cause = f" The first failure: {driver.failures[0][1]}" if driver.failures else ""
             raise InputError(
                 f"The discrepancy is finite for {finite} of {len(first)} draws from the prior. "
-                f"Narrow it to where the model works, or raise ABCSubSim(population=).{cause}"
+                "Narrow it to where the model works, or raise ABCSubSim(population=)."
+                + self.evaluator.first_failure()
             )
         rule = Tolerances(simulations, settings.tolerance, self._adjustable)
         for stage in stages(first, -np.inf, rule, Leaps(simulations), simulations.rng, chains):
@@ -148,8 +109,8 @@ class _Run:
                 self._abandon()
             left = int(simulations.driver.evaluations * (ess / size - 1) / 2)
             simulations.driver.announce(f"draws at tolerance {window.tolerance:.3g}", max(left, 0))
-            count = max(1, min(max(batch, spent // 10), simulations.driver.allowance / self.cost))
-            simulations.run(simulations.proposals(rows, window.log_kernel(rows)), int(count))
+            count = self.evaluator.affordable(max(batch, spent // 10))
+            simulations.run(simulations.proposals(rows, window.log_kernel(rows)), count)
             simulations.forget(window.tolerance)
 
     def outcome(self) -> Outcome:
