@@ -84,6 +84,7 @@ def test_a_sampler_writes_the_posterior(invoke, settings, model):
         header, *rows = csv.reader(file)
     draws = np.array(rows, dtype=float).ravel()
     assert header == ["'=1+1"]
+    assert re.search(r"^Finished.*: [\d,]+ (runs|evaluations)", result.stderr, re.M)
     assert abs(draws.mean() - MEAN) < 4 * SD / 200**0.5
     assert abs(draws.std() / SD - 1) < 4 / 400**0.5
     np.testing.assert_array_equal(draws, np.ravel(rd.load("study/runs/my").posterior["=1+1"]))
@@ -218,9 +219,19 @@ def test_a_signal_that_the_users_code_swallows_or_disguises_still_stops_the_run(
     assert done.returncode == 143 and "same command to resume" in done.stderr
 
 
-def test_a_faulty_study_is_refused_before_any_method_is_imported():
-    Path("study.toml").write_text('data = "absent.csv"\n[model]\ncommand = ["true"]')
-    command = [sys.executable, "-X", "importtime", "-m", "retrodict", "run", "study.toml"]
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.toml", 'data = "absent.csv"\n[model]\ncommand = ["true"]', "absent.csv: cannot read"),
+        ("a.toml", PROGRAM + '[run]\nmethod = "tmcmc"\npopulation = 3', "received 3"),
+        ("a.toml", PROGRAM + "[run]\nrepeats = 0", "received 0"),
+        ("a.par", "Nth 2\nTolCOV -1", "received -1"),
+    ],
+)
+def test_a_faulty_study_is_refused_before_any_method_is_imported(name, text, message):
+    Path(name).write_text(text)
+    Path("model.sh").touch()
+    command = [sys.executable, "-X", "importtime", "-m", "retrodict", "run", name]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 2 and "absent.csv: cannot read" in done.stderr
+    assert done.returncode == 2 and message in done.stderr
     assert not re.search(r"\| +(pandas|scipy|jax|distributed)\n", done.stderr)

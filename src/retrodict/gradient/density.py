@@ -57,6 +57,7 @@ class Density:
         self.problem, self.batch, self.dimension = problem, batch, problem.dimension
         self.checkpoints = checkpoints or Checkpoints()
         self.evaluations = self.rounds = 0
+        self.announce: Callable[[str], None] = lambda label: None
         self._limits = max_evaluations, deadline
         self._data = jax.device_put(data)
         self._function, self.notes = _compile(problem, batch, data is not None, in_parameters)
@@ -78,6 +79,7 @@ class Density:
 
     def remember(self, label: str, compute: Callable[[], Arrays]) -> Arrays:
         """A checkpointed piece of work, which counts the same whether it is done or read."""
+        self.announce(label)
         before = np.array([self.evaluations, self.rounds])
 
         def counted() -> Arrays:

@@ -13,6 +13,7 @@ from retrodict.gradient.chains import Goal
 from retrodict.gradient.checkpoints import Checkpoints
 from retrodict.gradient.density import BATCH, Density, current, numerics
 from retrodict.gradient.methods import HMC, GradientMethod, MarkovMethod, Variational
+from retrodict.gradient.progress import watched
 from retrodict.gradient.search import STARTS
 from retrodict.problem.arrays import Data
 from retrodict.problem.problem import Problem
@@ -119,7 +120,8 @@ def _run(
                 deadline=deadline,
                 checkpoints=checkpoints,
             )
-            results.append(algorithm.sample(one, density, method, ess, job.seed + index))
+            with watched(density, job.progress):
+                results.append(algorithm.sample(one, density, method, ess, job.seed + index))
     return results
 
 
