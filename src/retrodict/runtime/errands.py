@@ -19,7 +19,7 @@ from retrodict.runtime.outage import Outage
 from retrodict.runtime.pools import Needs
 from retrodict.runtime.tasks import DEATHS, Task
 
-Job: TypeAlias = Callable[[], Any]
+Chore: TypeAlias = Callable[[], Any]
 
 _AHEAD = 2  # Jobs kept waiting for each slot, and an errand's worth more, so that no slot idles.
 _MISHAPS = 2  # Workers are pre-empted, so a job is not a suspect for having been on one.
@@ -34,7 +34,7 @@ class Failure(NamedTuple):
 class Step(NamedTuple):
     """Jobs, and what to call with the number and outcome of each as it ends."""
 
-    jobs: Sequence[Job]
+    jobs: Sequence[Chore]
     each: Callable[[int, Any], object] = lambda number, outcome: None
 
 
@@ -63,7 +63,7 @@ class Errand:
         if not self.waiting:
             self.advance([])
 
-    def take(self, rows: np.ndarray) -> list[Job]:
+    def take(self, rows: np.ndarray) -> list[Chore]:
         return [self._step.jobs[rows.item()]]
 
     def answer(self, rows: np.ndarray, answers: list[Any]) -> None:
@@ -143,7 +143,7 @@ class Queue:
         return errand
 
 
-def _perform(jobs: list[Job], seconds: float) -> list[Any]:
+def _perform(jobs: list[Chore], seconds: float) -> list[Any]:
     """On a worker. An outage stops the whole queue; any other failure is the job's outcome."""
     try:
         return [jobs[0]()]
