@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 import retrodict.gradient  # noqa: F401  (for 64-bit floats)
 from retrodict.problem.arrays import Array
@@ -22,11 +23,12 @@ class Nodes(NamedTuple):
 
     x: np.ndarray
     y: np.ndarray
+    z: np.ndarray
     weight: np.ndarray
 
     @classmethod
-    def along(cls, segments: np.ndarray) -> Self:
-        """Nodes for segments (line, end, axis).
+    def along(cls, segments: np.ndarray, tilts: ArrayLike = 0.0) -> Self:
+        """Nodes for segments (line, end, axis), which cross z = 0 half-way at `tilts` degrees.
 
         Gauss–Legendre nodes crowd at the ends; an arcsine map spreads them towards the middle,
         where the plasma is.
@@ -37,7 +39,9 @@ class Nodes(NamedTuple):
         weights = weights / np.sqrt(1 - (stretch * nodes) ** 2)
         start, path = segments[:, 0], segments[:, 1] - segments[:, 0]
         x, y = start.T[..., None] + path.T[..., None] * share
-        return cls(x, y, np.hypot(*path.T)[:, None] * weights / weights.sum())
+        length = np.hypot(*path.T)
+        z = np.outer(length * np.tan(np.radians(tilts)), share - 1 / 2)
+        return cls(x, y, z, np.outer(length, weights / weights.sum()))
 
 
 class Field(ABC):

@@ -47,13 +47,19 @@ def nodes_of(machine: Machine, dtype: type = np.float32) -> Nodes:
     """Quadrature along every line, in wall radii."""
     radius = machine.wall_radius
     segments = np.concatenate([lines.segments(radius) for lines in machine.line_instruments])
-    return Nodes(*(values.astype(dtype) for values in Nodes.along(segments / radius)))
+    nodes = Nodes.along(segments / radius, tilts(machine))
+    return Nodes(*(values.astype(dtype) for values in nodes))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def line_integrals(field: Field, machine: Machine, rows: Array) -> Array:
     """The line integrals (row, line) of fields (row, coefficient)."""
     return field.integrals(rows.T[..., None], nodes_of(machine))
+
+
+def tilts(machine: Machine) -> np.ndarray:
+    """Each line's angle out of the section, in degrees."""
+    return np.array([line.tilt for lines in machine.line_instruments for line in lines.lines])
 
 
 def calibration_sds(machine: Machine) -> np.ndarray:

@@ -29,17 +29,18 @@ _KNEE = 0.1
 
 @dataclass(frozen=True)
 class Modal(Field):
-    """Its coefficients are the profile's cosines, the centre, the log gains of the
-    `uncalibrated` lines, and each mode's parts."""
+    """Its coefficients are the profile's cosines, the centre, the column's taper and lean if it is
+    `axial`, the log gains of the `uncalibrated` lines, and each mode's parts."""
 
     terms: int
     modes: int
     uncalibrated: tuple[int, ...] = ()
+    axial: bool = False
 
     @property
     def slow(self) -> int:
         """The number of coefficients before the modes'."""
-        return self.terms + 2 + len(self.uncalibrated)
+        return self.column.stop + len(self.uncalibrated)
 
     @property
     def size(self) -> int:
@@ -48,6 +49,10 @@ class Modal(Field):
     @property
     def shift(self) -> slice:
         return slice(self.terms, self.terms + 2)
+
+    @property
+    def column(self) -> slice:
+        return slice(self.shift.stop, self.shift.stop + 3 * self.axial)
 
     def mode(self, index: int) -> slice:
         return slice(self.slow + PARTS * index, self.slow + PARTS * (index + 1))
@@ -67,8 +72,21 @@ class Modal(Field):
 
     def density(self, coefficients: Array, x: Array, y: Array) -> Array:
         values = list(jnp.unstack(coefficients))
+        return self._about_centre(values, *self.centred(values, x, y))
+
+    def centred(
+        self, values: list[Array], x: Array, y: Array, z: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The point of the section, from its centre, that has the density of (x, y, z)."""
         centre_x, centre_y = values[self.shift]
         x, y = x - centre_x, y - centre_y
+        if z is None or not self.axial:
+            return x, y
+        taper, lean_x, lean_y = values[self.column]
+        narrowing = jnp.exp(taper * (z * z / 2))
+        return (x - lean_x * z) * narrowing, (y - lean_y * z) * narrowing
+
+    def _about_centre(self, values: list[Array], x: Array, y: Array) -> Array:
         shapes, factor = _shapes(x * x + y * y), jnp.ones((), x.dtype)
         for mode, (cos, sin) in enumerate(_harmonics(x, y, self.modes)):
             real, imaginary = self._parts(values, mode, shapes)
@@ -81,18 +99,20 @@ class Modal(Field):
     def moments(self, slow: Array, nodes: Nodes) -> Array:
         """Line integrals of the profile, then of a unit of each mode coefficient.
 
-        `slow` is (profile and centre, ...), and the result (..., line, 1 + mode coefficients).
+        `slow` is (coefficient, ...), and the result (..., line, 1 + mode coefficients).
         """
-        moments = _moments(self.modes, slow[: self.shift.stop], nodes)
+        moments = _moments(self, slow[: self.column.stop], nodes)
         return moments * self._gains(slow[..., None], nodes)[..., None]
 
     def integrals(self, coefficients: Array, nodes: Nodes) -> Array:
-        return super().integrals(coefficients, nodes) * self._gains(coefficients, nodes)
+        values = list(jnp.unstack(coefficients[..., None]))
+        density = self._about_centre(values, *self.centred(values, nodes.x, nodes.y, nodes.z))
+        return (density * nodes.weight).sum(-1) * self._gains(coefficients, nodes)
 
     def _gains(self, coefficients: Array, nodes: Nodes) -> Array:
         """Each line's gain, (..., line), from coefficients (coefficient, ..., line or 1)."""
         lines = np.arange(len(nodes.x))
-        logs = zip(self.uncalibrated, coefficients[self.shift.stop : self.slow], strict=True)
+        logs = zip(self.uncalibrated, coefficients[self.column.stop : self.slow], strict=True)
         none = jnp.zeros(len(lines), coefficients.dtype)
         return jnp.exp(sum((jnp.where(lines == line, log, 0) for line, log in logs), none))
 
@@ -113,33 +133,33 @@ class Modal(Field):
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 2))
-def _moments(modes: int, slow: Array, nodes: Nodes) -> Array:
+def _moments(field: Modal, slow: Array, nodes: Nodes) -> Array:
     """As a matrix product, which is the fastest way forwards."""
-    mass, shapes, harmonics = _factors(modes, slow, nodes)
+    mass, shapes, harmonics = _factors(field, slow, nodes)
     products = jnp.matmul(jnp.stack(shapes, -2), jnp.stack(harmonics, -2).mT, precision="highest")
-    products = products.reshape(*mass.shape[:-1], -1, modes, 2).swapaxes(-3, -2)
+    products = products.reshape(*mass.shape[:-1], -1, field.modes, 2).swapaxes(-3, -2)
     return jnp.concatenate([mass.sum(-1)[..., None], products.reshape(*mass.shape[:-1], -1)], -1)
 
 
 @_moments.defjvp
-def _moments_jvp(modes: int, nodes: Nodes, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+def _moments_jvp(field: Modal, nodes: Nodes, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """As separate sums, whose reverse is one pass over the nodes."""
 
     def sums(slow: Array) -> Array:
-        mass, shapes, harmonics = _factors(modes, slow, nodes)
+        mass, shapes, harmonics = _factors(field, slow, nodes)
         pairs = zip(harmonics[::2], harmonics[1::2], strict=True)
         terms = [shape * harmonic for pair in pairs for shape in shapes for harmonic in pair]
         return jnp.stack([term.sum(-1) for term in [mass, *terms]], axis=-1)
 
-    return _moments(modes, *primals, nodes), jax.jvp(sums, primals, tangents)[1]
+    return _moments(field, *primals, nodes), jax.jvp(sums, primals, tangents)[1]
 
 
-def _factors(modes: int, slow: Array, nodes: Nodes) -> tuple[Array, list[Array], list[Array]]:
+def _factors(field: Modal, slow: Array, nodes: Nodes) -> tuple[Array, list[Array], list[Array]]:
     """At the nodes: the weighted profile, its products with the shapes, and the harmonics."""
-    *amplitudes, centre_x, centre_y = jnp.unstack(slow[..., None, None])
-    x, y = nodes.x - centre_x, nodes.y - centre_y
-    mass = profile(amplitudes, x * x + y * y) * nodes.weight
-    harmonics = [part for pair in _harmonics(x, y, modes) for part in pair]
+    values = list(jnp.unstack(slow[..., None, None]))
+    x, y = field.centred(values, nodes.x, nodes.y, nodes.z)
+    mass = profile(values[: field.terms], x * x + y * y) * nodes.weight
+    harmonics = [part for pair in _harmonics(x, y, field.modes) for part in pair]
     return mass, [mass * shape for shape in _shapes(x * x + y * y)], harmonics
 
 

@@ -15,8 +15,8 @@ _STEADY = 1e-4  # The roughness of a gain.
 # The sizes and lengths of the profile's broadest and finest features, which are always allowed.
 _BROAD, _FINE = (1.5, 0.4), (0.1, 0.06)
 # The log-normal hyperprior about the defaults: its widths, and the limits on what is learnt.
-_WIDTHS = np.array([0.8, 0.5, 1.5, 1.2, 1.0, 0.4])
-_LIMITS = np.log([(0.2, 6.0), (0.06, 0.3), (0.004, 0.7), (0.01, 0.7), (0.06, 0.7), (0.3, 1.0)])
+_WIDTHS = np.array([0.8, 0.5, 1.5, 1.2, 1.0, 0.4, 1.0, 1.5])
+_LIMITS = np.log([(0.2, 6.0), (0.06, 0.3), (0.004, 0.7), (0.01, 0.7), (0.06, 0.7), (0.3, 1.0), (0.1, 3.0), (0.005, 0.3)])
 
 
 class Smoothness(NamedTuple):
@@ -28,6 +28,8 @@ class Smoothness(NamedTuple):
     centre_roughness: float = 0.1
     mode_roughness: float = 0.2
     shape_roughness: float = 0.5
+    taper_sd: float = 0.5
+    lean_sd: float = 0.01
 
     def spread(self, machine: Machine, centre_sd: float) -> np.ndarray:
         """The amplitudes' prior standard deviations, (..., coefficient, order).
@@ -35,7 +37,7 @@ class Smoothness(NamedTuple):
         The machine's own settings override the radial length and `centre_sd`.
         """
         field, prior, radius = modal_field(machine), machine.prior, machine.wall_radius
-        sd, length, *roughness, shape = np.array(self)[..., None]
+        sd, length, *roughness, shape, taper, lean = np.array(self)[..., None]
         length = prior.radial_length / radius if prior.radial_length else length
         # The spectrum of a squared-exponential kernel at each of three scales.
         wavenumber = np.arange(field.terms) * np.pi / REACH
@@ -47,6 +49,7 @@ class Smoothness(NamedTuple):
         groups = (
             (np.sqrt(power + 1e-8), roughness[0]),
             (np.full(2, prior.centre_sd / radius if prior.centre_sd else centre_sd), roughness[1]),
+            (np.concatenate([taper, lean, lean], -1)[..., : 3 * field.axial], roughness[0]),
             (calibration_sds(machine)[list(field.uncalibrated)], np.full_like(sd, _STEADY)),
             (prior.mode_amplitude / (mode + 1) * shape ** (part // 2), roughness[2]),
         )

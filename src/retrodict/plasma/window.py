@@ -15,7 +15,7 @@ import numpy as np
 from jax.scipy.special import ndtr
 
 from retrodict.gradient.compiling import jit_small
-from retrodict.plasma.lines import Measured, calibration_sds, nodes_of
+from retrodict.plasma.lines import Measured, calibration_sds, nodes_of, tilts
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.modal import PARTS, Modal
 from retrodict.problem.arrays import Array
@@ -246,4 +246,4 @@ def interpolate(x: Array, xs: Array, ys: Array) -> Array:
 
 def modal_field(machine: Machine) -> Modal:
     uncalibrated = tuple(np.flatnonzero(calibration_sds(machine)).tolist())
-    return Modal(machine.prior.radial_terms, machine.prior.modes, uncalibrated)
+    return Modal(machine.prior.radial_terms, machine.prior.modes, uncalibrated, bool(tilts(machine).any()))
