@@ -43,14 +43,14 @@ class Blobs(Field):
 
     def rings(self, coefficients: Array, radius: Array) -> tuple[Array, Array]:
         angle = np.linspace(0, 2 * np.pi, 4 * self.modes + 1, dtype=coefficients.dtype)[:-1]
-        x, y = (jnp.outer(wave(angle), radius).ravel() for wave in (np.cos, np.sin))
+        x, y = (jnp.outer(radius, wave(angle)).ravel() for wave in (np.cos, np.sin))
         centre_x, centre_y = self.centre(coefficients)[..., None]
         values = self.inside(coefficients[..., None], x + centre_x, y + centre_y)
-        values = values.reshape(*coefficients.shape[1:], len(angle), -1)
+        values = values.reshape(*coefficients.shape[1:], -1, len(angle))
         phases = np.outer(np.arange(self.modes + 1, dtype=angle.dtype), angle)
         waves = np.vstack([np.cos(phases), 2 * np.sin(phases[1:])]) / len(angle)
         waves[1 : self.modes + 1] *= 2
-        series = jnp.einsum("na,...ar->n...r", waves, values, precision="highest")
+        series = jnp.moveaxis(jnp.matmul(values, waves.T, precision="highest"), -1, 0)
         return series[0], jax.lax.complex(*jnp.split(series[1:] / (series[0] + 1e-30), 2))
 
     def basis(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
