@@ -1,5 +1,6 @@
 """One window: its sampler against exact answers, and how windows are chosen."""
 
+import re
 from dataclasses import replace
 
 import jax
@@ -7,7 +8,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import ndtri
+from scipy.integrate import cumulative_trapezoid
+from scipy.special import ndtr, ndtri
 
 import retrodict as rd
 from retrodict import plasma
@@ -22,8 +24,9 @@ from retrodict.plasma.quick import glance
 from retrodict.plasma.sampler import WindowTarget
 from retrodict.plasma.scan import Detail, scan_modes
 from retrodict.plasma.shot import Shot
+from retrodict.plasma.snapshot import Snapshot
 from retrodict.plasma.synthetic import measure, random_plasma, shot_of
-from retrodict.plasma.window import conditional
+from retrodict.plasma.window import conditional, expand, modal_field
 from retrodict.results.diagnostics import ess
 
 MACHINE = parse_machine(preset())
@@ -87,16 +90,16 @@ def test_single_precision_quadrature_leaves_the_posterior_unchanged(fit):
 
 def test_the_expansion_has_the_posteriors_gradient(fit):
     z = np.r_[fit.held, fit.peak.draws(1, np.random.default_rng(0))[0]]
-    expansion = replace(fit, peak=replace(fit.peak, position=z[8:])).expansion
+    expansion = expand(fit.window, z)
     error = jax.jit(jax.grad(fit.window.log_density))(z)[8:] - expansion.gradient
     assert error @ np.linalg.solve(expansion.precision, error) < 0.5
 
 
 def test_the_metric_of_some_amplitudes_is_part_of_the_whole(fit):
-    window, linear = fit.window, fit.expansion.linear
+    window, linear, size = fit.window, fit.expansion.linear, len(fit.peak.position)
     design = jax.jit(jax.jacfwd(lambda z: window.coefficients(window.motion(z))))(fit.z)[..., 8:]
-    white = np.einsum("tcl,ctz->tlz", fit.expansion.jacobian, design).reshape(-1, 232)
-    exact, among = white.T @ white + np.eye(232), np.arange(1, 232, 3)
+    white = np.einsum("tcl,ctz->tlz", fit.expansion.jacobian, design).reshape(-1, size)
+    exact, among = white.T @ white + np.eye(size), np.arange(1, size, 3)
     np.testing.assert_allclose(fit.expansion.precision, exact, atol=1e-6)
     part = jax.jit(window.project)(linear, fit.held, among)[0]
     np.testing.assert_allclose(part, exact[among][:, among], atol=1e-6)
@@ -154,12 +157,49 @@ def test_a_quick_look_shows_both_directions_only_where_both_fit(blind, least, mo
     assert not piece["mixed"].any()
 
 
-def test_a_leaning_column_is_doubted_and_a_locked_mode_is_not():
-    leaning = replace(random_plasma(2, modes=0), tilt=(-4.0, 9.0))
-    locked = Plasma(modes=(Mode(3, 0.1, 0.0),))
-    for truth, plausible in ((leaning, False), (locked, True)):
-        values = shot_of(truth, MACHINE, times=32, interval=2e-6, seed=0).values
-        assert [part.plausible for part in parts_of(values)] == [plausible]
+@pytest.mark.parametrize("column", [{"tilt": (-4.0, 9.0)}, {"length": 0.6}, {}])
+def test_a_leaning_or_short_column_is_measured_and_makes_no_mode(column):
+    truth = replace(random_plasma(2, modes=0), **column)
+    (part,) = parts_of(shot_of(truth, MACHINE, times=32, interval=2e-6, seed=0).values)
+    assert part.plausible and not part.fit.scans
+    window, peak = part.fit.window, part.fit.peak
+    rows, spread = window.field.column, window.spread
+    mean = (spread * peak.position.reshape(spread.shape))[rows, 0]
+    sd = (spread * np.diag(np.linalg.inv(peak.curvature)).reshape(spread.shape) ** 0.5)[rows, 0]
+    exact = [(MACHINE.wall_radius / truth.length) ** 2, *np.tan(np.radians(truth.tilt))]
+    assert (np.abs(mean - exact) < 4 * sd).all()
+    assert (sd < [0.4, 0.04, 0.04]).all()
+
+
+def test_only_tilted_lines_see_along_a_column_that_is_not_known_to_be_straight():
+    level = re.sub(r"tilt = [\d.]+", "tilt = 0.0", preset())
+    texts = preset(), level, preset() + "[prior]\nstraight = true"
+    assert [modal_field(parse_machine(text)).size for text in texts] == [61, 58, 58]
+
+
+def test_small_errors_in_many_gains_are_doubted_and_a_locked_mode_is_not():
+    values = shot_of(Plasma(), MACHINE, times=32, interval=2e-6, seed=0).values.copy()
+    values[:, :14] *= 1 + 0.04 * np.random.default_rng(0).normal(size=14)
+    assert not any(part.plausible for part in parts_of(values))
+    locked = shot_of(Plasma(modes=(Mode(3, 0.1, 0.0),)), MACHINE, times=32, interval=2e-6, seed=0)
+    assert [part.plausible for part in parts_of(locked.values)] == [True]
+
+
+@given(st.floats(1, 1000))
+def test_a_free_form_blobs_prior_does_not_depend_on_its_sharpness(sharpness):
+    measured = stretch_of(measure(ROTOR, MACHINE, TIME)).instant(0)
+    blind = replace(measured, data=np.full_like(measured.data, np.nan))
+    snapshot = Snapshot(blind, np.full(88, sharpness, np.float32))
+    z = np.zeros((4001, 88))
+    z[:, 0] = np.sinh(np.linspace(-3, 10, len(z)))
+    log_density, heights = map(np.array, _along(snapshot, z))
+    mass = cumulative_trapezoid(np.exp(log_density - log_density.max()), z[:, 0], initial=0)
+    normal = np.linspace(-3, 3, 13)
+    below = np.interp(6 * np.logaddexp(0, 2 * normal - 1.5), heights[:, 0], mass / mass[-1])
+    np.testing.assert_allclose(below, ndtr(normal), atol=2e-4)
+
+
+_along = jax.jit(jax.vmap(lambda s, z: (s.log_density(z), s.heights(z)), in_axes=(None, 0)))
 
 
 def test_a_steady_plasma_keeps_one_window_and_a_collapse_shortens_those_around_it():

@@ -101,7 +101,8 @@ class _Run:
         self.target = self.target.refit(self.rng.permutation(np.concatenate(draws)))
 
     def lengthen(self, trace: Trace) -> None:
-        length = np.clip(_quarter_period(trace), self.tuning.length / 2, 2 * self.tuning.length)
+        length = self.target.overshoot * _quarter_period(trace)
+        length = np.clip(length, self.tuning.length / 2, 2 * self.tuning.length)
         self.tuning = self.tuning._replace(length=float(length))
 
     def settle(self, calls: int) -> None:

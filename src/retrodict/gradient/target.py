@@ -99,6 +99,8 @@ class Target(ABC):
     """Proposals for the held coordinates in each sweep."""
     warm_up: ClassVar[tuple[int, ...]] = (1, 1, 2)
     """The tens of sweeps before each `refit`."""
+    overshoot: ClassVar[float] = 1.0
+    """A trajectory's length, over that which would decorrelate a Gaussian."""
 
     @property
     def held(self) -> int:

@@ -96,7 +96,7 @@ class Block:
         return self._thin(z[np.argsort(z[:, strongest])]), self._mixing(chains, np.array(nearest))
 
     def _free_form(self, index: int, advance: Callable) -> Piece:
-        snapshot = Snapshot(self.stretch.instant(index))
+        snapshot = Snapshot.of(self.stretch.instant(index))
         peak = climb(snapshot.quadratic, np.zeros(snapshot.dimension))
         started = snapshot.started([peak], CHAINS, self.rng)
         if self.quick:  # Laplace's draws would light the empty blobs, and miss the data by far.

@@ -19,6 +19,7 @@ from retrodict.plasma.window import ORDERS, Expansion, Linearised, Window, condi
 
 _OFFSETS = np.r_[0, 0.3 * np.exp(2j * np.pi * np.array([1, 2, 3]) / 3 + 0.3j)]  # Starting centres.
 _ROUNDS = 3
+_STANDING = 1 / 2  # Turns in a window.
 _USUAL = 32  # A mode is not standing just because its window is short.
 _DEFAULT, _IDLE = Smoothness(), -1.0
 _DETAIL = Detail(bins=64, terms=8)
@@ -32,6 +33,7 @@ class Fit:
     window: Window
     held: np.ndarray
     peak: Peak
+    expansion: Expansion
     scans: dict[int, Scan] = dataclasses.field(default_factory=dict)
     """Of the modes that the data show."""
     smoothness: Smoothness = _DEFAULT
@@ -40,16 +42,23 @@ class Fit:
     def climbed(
         cls, window: Window, held: np.ndarray, start: np.ndarray, tolerance: float = 0.3
     ) -> "Fit":
-        def quadratic(free: np.ndarray) -> tuple:
-            return expand(window, np.r_[held, free])[:3]
+        seen: dict[bytes, Expansion] = {}
 
-        return cls(window, held, climb(quadratic, start, tolerance=tolerance, iterations=20))
+        def quadratic(free: np.ndarray) -> tuple:
+            return seen.setdefault(free.tobytes(), expand(window, np.r_[held, free]))[:3]
+
+        peak = climb(quadratic, start, tolerance=tolerance, iterations=20)
+        return cls(window, held, peak, seen[peak.position.tobytes()])
+
+    def resumed(self, window: Window, held: np.ndarray, start: np.ndarray) -> "Fit":
+        """Another climb, which keeps what has been learnt."""
+        fit = Fit.climbed(window, held, start)
+        return replace(fit, scans=self.scans, smoothness=self.smoothness)
 
     def moved(self, window: Window, held: np.ndarray, linear: Linearised | None = None) -> "Fit":
         """The fit under another prior, frequencies or scales, climbed from its linearisation."""
         precision, pull = conditional(window, linear or self.expansion.linear, held)[:2]
-        start = linalg.cho_solve(linalg.cho_factor(precision), pull)
-        return replace(self, window=window, held=held, peak=Fit.climbed(window, held, start).peak)
+        return self.resumed(window, held, linalg.cho_solve(linalg.cho_factor(precision), pull))
 
     def without(self, modes: list[int]) -> "Fit":
         """The fit with these modes idle."""
@@ -57,21 +66,17 @@ class Fit:
         held[self.window.field.modes :][modes] = _IDLE
         return self.moved(self.window, held)
 
-    @property
-    def turns(self) -> np.ndarray:
-        """How many turns each mode makes in the window, or in `_USUAL` samples if it has fewer."""
+    def slower_than(self, turns: float) -> list[int]:
+        """The modes shown that make fewer turns in the window, or in `_USUAL` samples if more."""
         window = self.window
         quantiles = zip(ndtr(self.held), window.frequency_cdf, strict=False)
         hertz = [np.interp(share, cdf, window.frequency_edges) for share, cdf in quantiles]
-        return np.abs(hertz) * np.ptp(window.time) * max(1, (_USUAL - 1) / max(window.count - 1, 1))
+        span = np.ptp(window.time) * max(1, (_USUAL - 1) / max(window.count - 1, 1))
+        return [mode for mode in self.scans if abs(hertz[mode]) * span < turns]
 
     @property
     def z(self) -> np.ndarray:
         return np.r_[self.held, self.peak.position]
-
-    @functools.cached_property
-    def expansion(self) -> Expansion:
-        return expand(self.window, self.z)
 
     @property
     def residuals(self) -> np.ndarray:
@@ -137,19 +142,19 @@ def learn(window: Window, floor: np.ndarray) -> Fit:
 
     `floor` is the least noise of each line.
     """
-    fit = locate(replace(window, spread=_DEFAULT.spread(window.machine, CENTRE_SD)))
-    fit = _refined(fit, floor)
+    fit = _refined(locate(with_default_prior(window)), floor)
     # Standing modes and a profile's finer features explain the same data, and whichever is fitted
     # first keeps the other out.
-    if standing := _standing(fit):
+    if standing := fit.slower_than(_STANDING):
         rival = _refined(fit.without(standing), floor)
-        if set(standing) - set(_standing(rival)) and rival.peak.log_mass > fit.peak.log_mass:
+        fewer = set(standing) - set(rival.slower_than(_STANDING))
+        if fewer and rival.peak.log_mass > fit.peak.log_mass:
             return rival
     return fit
 
 
-def _standing(fit: Fit) -> list[int]:
-    return [mode for mode in fit.scans if fit.turns[mode] < 1 / 2]
+def with_default_prior(window: Window) -> Window:
+    return replace(window, spread=_DEFAULT.spread(window.machine, CENTRE_SD))
 
 
 def _refined(fit: Fit, floor: np.ndarray) -> Fit:
@@ -222,4 +227,4 @@ def with_noise(fit: Fit, floor: np.ndarray) -> Fit:
         persistence = (np.nansum(white, axis=0) ** 2).sum() / np.isfinite(white).sum()
         noise[0, :, part] = np.sqrt(variance * max(1, persistence) - floor[part] ** 2)
     window = replace(fit.window, measured=replace(measured, noise=noise))
-    return replace(fit, window=window, peak=Fit.climbed(window, fit.held, fit.peak.position).peak)
+    return fit.resumed(window, fit.held, fit.peak.position)

@@ -5,6 +5,9 @@
 g is a falling mean plus a sum of cosines. aₙ(r) is a complex quartic in r²/(r² + const), times
 a factor that rises from zero as rⁿ. `positive` is the identity above 0.1, so the density is
 linear in the modes unless they are very deep.
+
+At a distance z along the axis, the centre has moved by lean·z, and the section has shrunk by
+exp(taper·z²/2).
 """
 
 import functools
@@ -142,7 +145,9 @@ def _moments(field: Modal, slow: Array, nodes: Nodes) -> Array:
 
 
 @_moments.defjvp
-def _moments_jvp(field: Modal, nodes: Nodes, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+def _moments_jvp(
+    field: Modal, nodes: Nodes, primals: tuple, tangents: tuple
+) -> tuple[Array, Array]:
     """As separate sums, whose reverse is one pass over the nodes."""
 
     def sums(slow: Array) -> Array:

@@ -1,7 +1,5 @@
 """The quick look: one climb to a window's peak, and Laplace's approximation about it."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from retrodict.plasma import review
@@ -9,12 +7,12 @@ from retrodict.plasma.learn import (
     Fit,
     find_modes,
     learn,
+    with_default_prior,
     with_noise,
     with_smoothness,
     without_modes,
 )
 from retrodict.plasma.scan import Detail
-from retrodict.plasma.smoothness import CENTRE_SD, Smoothness
 from retrodict.plasma.window import Window
 
 _DETAIL = Detail(bins=40, terms=4)
@@ -24,11 +22,11 @@ _UNLIKELY = 0.02  # A direction of rotation that is less probable gets no draws.
 
 def glance(window: Window, floor: np.ndarray) -> Fit:
     """The peak from one start under the default smoothness, or if that fails, as `learn` has it."""
-    start = replace(window, spread=Smoothness().spread(window.machine, CENTRE_SD))
+    start = with_default_prior(window)
     rough = without_modes(start, tolerance=3)
     fit = with_noise(find_modes(rough, start, _DETAIL), floor)
     if _strained(fit):
-        fit = with_smoothness(fit.without([m for m in range(len(fit.turns)) if fit.turns[m] < 1]))
+        fit = with_smoothness(fit.without(fit.slower_than(1)))
         fit = find_modes(fit, fit.window, _DETAIL)
     return learn(window, floor) if _strained(fit) or review.misses(fit, floor) else fit
 

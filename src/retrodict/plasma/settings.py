@@ -31,6 +31,9 @@ class PriorSettings(Table):
     centre_sd: Positive | None = None
     """How far it strays along each axis. By default an eighth of the wall radius, or less where
     the plasma would otherwise reach the wall."""
+    straight: bool = Field(default=False, strict=True)
+    """Whether the column is known to be alike all along the axis. By default, tilted lines are
+    allowed to see it taper and lean."""
     radial_length: Positive | None = None
     """The correlation length of the profile's finer features. Learnt by default."""
     radial_terms: int = Field(default=16, ge=4, le=48, strict=True)

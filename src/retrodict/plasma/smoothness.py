@@ -1,4 +1,4 @@
-"""The prior's lengths in radius and time, and how a window's evidence sets them."""
+"""The prior's sizes and lengths, and how a window's evidence sets them."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,18 @@ _STEADY = 1e-4  # The roughness of a gain.
 _BROAD, _FINE = (1.5, 0.4), (0.1, 0.06)
 # The log-normal hyperprior about the defaults: its widths, and the limits on what is learnt.
 _WIDTHS = np.array([0.8, 0.5, 1.5, 1.2, 1.0, 0.4, 1.0, 1.5])
-_LIMITS = np.log([(0.2, 6.0), (0.06, 0.3), (0.004, 0.7), (0.01, 0.7), (0.06, 0.7), (0.3, 1.0), (0.1, 3.0), (0.005, 0.3)])
+_LIMITS = np.log(
+    [
+        (0.2, 6.0),
+        (0.06, 0.3),
+        (0.004, 0.7),
+        (0.01, 0.7),
+        (0.06, 0.7),
+        (0.3, 1.0),
+        (0.1, 3.0),
+        (0.005, 0.3),
+    ]
+)
 
 
 class Smoothness(NamedTuple):
@@ -30,6 +41,7 @@ class Smoothness(NamedTuple):
     shape_roughness: float = 0.5
     taper_sd: float = 0.5
     lean_sd: float = 0.01
+    """Most columns are straight. A wide prior would blur the centre, which a lean imitates."""
 
     def spread(self, machine: Machine, centre_sd: float) -> np.ndarray:
         """The amplitudes' prior standard deviations, (..., coefficient, order).

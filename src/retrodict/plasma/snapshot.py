@@ -1,11 +1,15 @@
 """The posterior of one instant under the free-form field.
 
-Each blob's height is the softplus of a normal. The unknowns are z = (the blobs, then the noise of
-each instrument that does not state it), all standard normal.
+Each blob's height is the softplus of a normal. The unknowns are z = (a coordinate for each blob,
+then a standard normal for the noise of each instrument that does not state it).
+
+The data pin a lit blob and leave a dark one free, which is a funnel in that normal. So a blob's
+coordinate is the normal where it is dark, and is stretched by its `sharpness` where it is lit.
 """
 
 import functools
 from dataclasses import dataclass
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +18,6 @@ import numpy as np
 from retrodict.gradient.compiling import jit_small
 from retrodict.gradient.dense import DenseTarget
 from retrodict.plasma.blobs import Blobs
-from retrodict.plasma.field import softplus
 from retrodict.plasma.lines import Measured, columns, nodes_of
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.watch import in_batches, watched
@@ -28,7 +31,19 @@ _NOISE_SPREAD = 0.2
 class Snapshot(DenseTarget):
     """One time's measurements, whose noise holds a first guess where it is to be fitted."""
 
+    overshoot: ClassVar[float] = 1.5  # A blob must have time to light up or go dark.
+
     measured: Measured
+    sharpness: np.ndarray
+    """(blob,). It sets only the speed."""
+
+    @classmethod
+    def of(cls, measured: Measured) -> Self:
+        """Stretch each blob by how well the data would know it, were the others fixed."""
+        lit = _projections(measured.machine)[:, None]
+        change = np.where(np.isnan(measured.data), 0, measured.read(lit) - measured.read(0 * lit))
+        information = (change**2 / measured.variance(np.nan_to_num(measured.data))).sum(axis=(1, 2))
+        return cls(measured, (1 + _HEIGHT * np.sqrt(information)).astype(np.float32))
 
     @property
     def field(self) -> Blobs:
@@ -40,8 +55,19 @@ class Snapshot(DenseTarget):
 
     def heights(self, z: jax.Array) -> jax.Array:
         """The field's coefficients, (..., blob)."""
+        return _HEIGHT * jax.nn.softplus(self._stretched(z)) / self.sharpness
+
+    def _stretched(self, z: jax.Array) -> jax.Array:
         latent = _LATENT_MEAN + _LATENT_SD * z[..., : self.field.size].astype(np.float32)
-        return _HEIGHT * softplus(latent)
+        return latent + jnp.log(self.sharpness)
+
+    def _normals(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The prior's standard normals at z, and their derivatives."""
+        level, noise = self.heights(z) / _HEIGHT, z[self.field.size :]
+        lit = -jnp.expm1(-level)
+        normals = (level + jnp.log(lit) - _LATENT_MEAN) / _LATENT_SD
+        slopes = jax.nn.sigmoid(self._stretched(z)) / (self.sharpness * lit)
+        return jnp.concatenate([normals, noise]), jnp.concatenate([slopes, jnp.ones_like(noise)])
 
     def predict(self, z: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The readings and their variances, each (1, line)."""
@@ -53,7 +79,9 @@ class Snapshot(DenseTarget):
         return predicted, self.measured.variance(predicted) + (scale - 1) * guess
 
     def log_density(self, z: jax.Array) -> jax.Array:
-        return self.measured.log_likelihood(*self.predict(z)) - z @ z / 2
+        normals, slopes = self._normals(z)
+        prior = jnp.log(slopes).sum() - normals @ normals / 2
+        return self.measured.log_likelihood(*self.predict(z)) + prior
 
     def curvature(self, z: jax.Array) -> jax.Array:
         variance, present = self.predict(z)[1][0], ~jnp.isnan(self.measured.data[0])
@@ -61,7 +89,7 @@ class Snapshot(DenseTarget):
         rows = jnp.vstack(
             [mean / jnp.sqrt(variance[:, None]), spread / (2**0.5 * variance[:, None])]
         )
-        return rows.T @ rows + jnp.eye(len(z))
+        return rows.T @ rows + jnp.diag(self._normals(z)[1] ** 2)
 
     def monitor(self, draws: np.ndarray) -> np.ndarray:
         return in_batches(functools.partial(_watch, self), draws)[:, :, None]

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from retrodict.plasma.learn import Fit, learn
+from retrodict.plasma.learn import Fit, learn, with_default_prior
 from retrodict.plasma.lines import columns
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.review import misses
 from retrodict.plasma.sampler import watch_window, watched_times
-from retrodict.plasma.smoothness import CENTRE_SD, Smoothness
 
 _VISIBLE = 0.02  # A mode's amplitude.
 _GAIN_DOUBT = 0.03
@@ -32,10 +31,7 @@ def plain(fit: Fit, floor: np.ndarray) -> bool:
 
 
 def miscalibrated(fit: Fit, floor: np.ndarray) -> bool:
-    """Whether small errors in the lines' gains explain the data as well as its standing modes do.
-
-    A column that leans out of the axis looks like such errors on the tilted lines.
-    """
+    """Whether small errors in the lines' gains explain the data as well as its standing modes."""
     if not _standing(fit, _VISIBLE).any():
         return False
     measured = replace(fit.window.measured, machine=_doubted(fit.window.machine))
@@ -60,14 +56,14 @@ def _outlying_lines(fit: Fit) -> tuple[int, ...]:
     """
     held, measured = fit.held.copy(), fit.window.measured
     held[fit.window.field.modes :][_standing(fit, _VISIBLE)] = -3
-    spread = Smoothness().spread(measured.machine, CENTRE_SD)
+    start = with_default_prior(fit.window)
     position, scatter = np.zeros_like(fit.peak.position), np.zeros(measured.data.shape[1])
     for _, part in columns(measured.machine):
         scatter[part] = 0.2 * np.abs(np.nan_to_num(measured.data[:, part])).max()
     for _ in range(5):
         noise = measured.noise.copy()
         noise[0] = np.hypot(noise[0], scatter)
-        window = replace(fit.window, measured=replace(measured, noise=noise), spread=spread)
+        window = replace(start, measured=replace(measured, noise=noise))
         robust = Fit.climbed(window, held, position)
         position = robust.peak.position
         scatter = np.sqrt(np.nansum(robust.residuals**2, axis=0) / window.count)
@@ -82,9 +78,9 @@ def _outlying_lines(fit: Fit) -> tuple[int, ...]:
 
 
 def _standing(fit: Fit, above: float) -> np.ndarray:
-    """Which modes exceed an amplitude and make less than a third of a turn in the window."""
+    """Which modes exceed an amplitude and are slower than a third of a turn."""
     window = fit.window
-    slow = (fit.turns < 1 / 3) & np.isin(np.arange(window.field.modes), list(fit.scans))
+    slow = np.isin(np.arange(window.field.modes), fit.slower_than(1 / 3))
     if not slow.any():
         return slow
     watched = watch_window(window, fit.circle, fit.z, watched_times(window))

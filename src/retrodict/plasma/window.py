@@ -246,4 +246,5 @@ def interpolate(x: Array, xs: Array, ys: Array) -> Array:
 
 def modal_field(machine: Machine) -> Modal:
     uncalibrated = tuple(np.flatnonzero(calibration_sds(machine)).tolist())
-    return Modal(machine.prior.radial_terms, machine.prior.modes, uncalibrated, bool(tilts(machine).any()))
+    axial = bool(tilts(machine).any()) and not machine.prior.straight
+    return Modal(machine.prior.radial_terms, machine.prior.modes, uncalibrated, axial)
