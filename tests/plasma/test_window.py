@@ -178,9 +178,9 @@ def test_only_tilted_lines_see_along_a_column_that_is_not_known_to_be_straight()
 
 
 def test_small_errors_in_many_gains_are_doubted_and_a_locked_mode_is_not():
-    values = shot_of(Plasma(), MACHINE, times=32, interval=2e-6, seed=0).values.copy()
-    values[:, :14] *= 1 + 0.04 * np.random.default_rng(0).normal(size=14)
-    assert not any(part.plausible for part in parts_of(values))
+    values = shot_of(random_plasma(0, modes=0), MACHINE, times=32, interval=2e-6, seed=0).values
+    gains = np.r_[1 + 0.04 * np.random.default_rng(0).normal(size=14), np.ones(40)]
+    assert [part.plausible for part in parts_of(values * gains)] == [False]
     locked = shot_of(Plasma(modes=(Mode(3, 0.1, 0.0),)), MACHINE, times=32, interval=2e-6, seed=0)
     assert [part.plausible for part in parts_of(locked.values)] == [True]
 

@@ -57,6 +57,10 @@ class Modal(Field):
     def column(self) -> slice:
         return slice(self.shift.stop, self.shift.stop + 3 * self.axial)
 
+    @property
+    def gains(self) -> slice:
+        return slice(self.column.stop, self.slow)
+
     def mode(self, index: int) -> slice:
         return slice(self.slow + PARTS * index, self.slow + PARTS * (index + 1))
 
@@ -115,7 +119,7 @@ class Modal(Field):
     def _gains(self, coefficients: Array, nodes: Nodes) -> Array:
         """Each line's gain, (..., line), from coefficients (coefficient, ..., line or 1)."""
         lines = np.arange(len(nodes.x))
-        logs = zip(self.uncalibrated, coefficients[self.column.stop : self.slow], strict=True)
+        logs = zip(self.uncalibrated, coefficients[self.gains], strict=True)
         none = jnp.zeros(len(lines), coefficients.dtype)
         return jnp.exp(sum((jnp.where(lines == line, log, 0) for line, log in logs), none))
 

@@ -36,7 +36,15 @@ def miscalibrated(fit: Fit, floor: np.ndarray) -> bool:
         return False
     measured = replace(fit.window.measured, machine=_doubted(fit.window.machine))
     rival = learn(replace(fit.window, measured=measured), floor)
-    return rival.peak.log_mass > fit.peak.log_mass - 3 and plain(rival, floor)
+    best = max(_trusting(rival, share).peak.log_mass for share in (1, 1 / 2, 1 / 4))
+    return best > fit.peak.log_mass - 3 and plain(rival, floor)
+
+
+def _trusting(fit: Fit, share: float) -> Fit:
+    """The fit with a share of its doubt about the gains: smaller errors cost less evidence."""
+    spread = fit.window.spread.copy()
+    spread[fit.window.field.gains] *= share
+    return fit.moved(replace(fit.window, spread=spread), fit.held)
 
 
 @functools.lru_cache(maxsize=8)
