@@ -22,6 +22,22 @@ TIMES = 96
 MOVING = {"offset": (-0.04, 0.03), "wobble": (0.015, 3e3)}
 ROTOR = Plasma(modes=(Mode(2, 0.2, -28e3),), **MOVING)
 
+
+def gridded(density):
+    """A column of a form that the model's taper and lean do not have, with the rotor's mode."""
+    z, across = np.linspace(-0.4, 0.4, 41), np.linspace(-0.8, 0.8, 161)
+    values = density(across, across[:, None], z[:, None, None])
+    return Plasma.from_grid(values, x=across, y=across, z=z, modes=ROTOR.modes)
+
+
+def fading(x, y, z):
+    return Plasma().density(x, y, 0) * np.exp(-2 * z**2)
+
+
+def off_midplane(x, y, z):
+    return Plasma(length=0.6).density(x, y, 0, z + 0.15)
+
+
 SIMULATED = {
     "double-humped": (Plasma("double-humped", modes=(Mode(3, 0.1, 45e3),), **MOVING), preset()),
     "double-humped-slanted": (
@@ -37,6 +53,8 @@ SIMULATED = {
         Plasma(separatrix=0.22, offset=(0.15, -0.12), modes=(Mode(2, 0.2, 35e3),)),
         preset(),
     ),
+    "fading": (gridded(fading), preset()),
+    "off-midplane": (gridded(off_midplane), preset()),
     "noise-fitted": (ROTOR, re.sub(r"(?m)^noise = .*\n", "", preset())),
     "chords-and-beams": (ROTOR, preset(magnetics=False)),
     "chords-and-probes": (ROTOR, preset(shine_through=False)),
