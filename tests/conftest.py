@@ -1,4 +1,5 @@
 import gc
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,9 @@ from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
 from retrodict import plasma
+
+# A command under test would otherwise turn on the user's cache for whichever tests come after it.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", "")
 
 settings.register_profile(
     "seeded",
