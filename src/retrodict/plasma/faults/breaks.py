@@ -63,8 +63,16 @@ def _level_changes(earlier: np.ndarray, later: np.ndarray, lines: Lines) -> Mixt
     # A mode that is slower than the sides are long moves the means by as much as it moves in them.
     usual = unrest / 4 + np.diag(np.diag(unrest) / min(len(earlier), len(later)) + LEAST**2)
     levels = np.nan_to_num([first, second])
-    scaled = usual + np.outer(levels[0], levels[0]) / 4
-    level = max(np.quantile(np.abs(levels), 0.8, axis=1).max(), 0.1)
+    before, after = np.quantile(np.abs(levels), 0.8, axis=1)
+    level = max(before, after, 0.1)
+    # Scaling the earlier side down to nothing would take any miscount of its own for plasma.
+    scaled = usual + np.outer(levels[0], levels[0]) * min(after / max(before, 0.1), 0.5) ** 2
     shapes, lumps = (level**2 * kind for kind in reshapings(lines))
-    families = [(0.3, [usual, 10 * usual, scaled]), (0.6, scaled + shapes), (0.1, scaled + lumps)]
+    profiles = [level**2 * (lines.broad / 2 + share**2 * lines.narrow) for share in (0.07, 0.25)]
+    families = [
+        (0.3, [usual, 10 * usual, scaled]),
+        (0.4, scaled + shapes),
+        (0.2, scaled + profiles),
+        (0.1, scaled + lumps),
+    ]
     return mixture(second - first, families)

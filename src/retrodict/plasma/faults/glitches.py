@@ -83,6 +83,21 @@ def spikes(values: np.ndarray, bursts: list[range]) -> list[Flaw]:
     """Excursions of up to three samples that no other column shares."""
     if len(values) < _SHORTEST:
         return []
+    found, excess = _spiky(values)
+    for burst in bursts:
+        # All bursts together show the noise better, but one may be more restless than the rest.
+        if _SHORTEST <= len(burst) < len(values) and found[burst].any():
+            found[burst] &= _spiky(values[burst])[0]
+        found[burst[:3]] = found[burst[-3:]] = False  # There, a fast mode passes for a spike.
+    return [
+        Flaw(column, "spike", slice(start, stop), max(excess[start:stop, column], key=abs))
+        for column in range(values.shape[1])
+        for start, stop in runs(found[:, column])
+    ]
+
+
+def _spiky(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which readings look like spikes, and every reading's excess over the running median."""
     filled = np.nan_to_num(bridged(np.arange(len(values), dtype=float), values))
     excess = filled - _ranked(filled, 7, 50)
     bends = np.abs(np.diff(filled, 2, axis=0, prepend=filled[1:2], append=filled[-2:-1]))
@@ -99,14 +114,7 @@ def spikes(values: np.ndarray, bursts: list[range]) -> list[Flaw]:
     bulge, bridge = np.nan_to_num(bulge), bridge | np.isnan(bulge)
     noise = np.maximum(_upper_quartile(np.abs(bulge), bridge) / 1.15, least)
     found |= _lone(bulge, noise, 0 * bends) & (excess * bulge > bulge**2 / 2) & _peaks(bulge)
-    found &= np.isfinite(values)
-    for burst in bursts:  # At their ends, a fast mode cannot be told from a spike.
-        found[burst[:3]] = found[burst[-3:]] = False
-    return [
-        Flaw(column, "spike", slice(start, stop), max(excess[start:stop, column], key=abs))
-        for column in range(values.shape[1])
-        for start, stop in runs(found[:, column])
-    ]
+    return found & np.isfinite(values), excess
 
 
 def _bulges(values: np.ndarray, start: int) -> np.ndarray:
