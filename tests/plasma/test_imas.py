@@ -77,6 +77,13 @@ def test_midplane_chords_keep_their_length_in_space(tmp_path):
     assert lengths == pytest.approx([math.sqrt(0.5 + 0.2**2), 1], rel=1e-5)
 
 
+def test_a_chords_tilt_says_whether_it_rises(tmp_path):
+    back = [ACROSS[1], ACROSS[0], NONE]
+    chords = read_recording(write(tmp_path, [ACROSS, back]), None).machine.interferometer.chords
+    rise = math.degrees(math.atan(0.2 / math.sqrt(0.5)))
+    assert [chord.tilt for chord in chords] == pytest.approx([rise, -rise], abs=1e-3)
+
+
 def test_a_machine_file_settles_the_plane_the_vessel_and_the_noise(tmp_path):
     shot, path = write(tmp_path, [VERTICAL, ACROSS]), tmp_path / "machine.toml"
     with pytest.raises(InputError, match=r'no one plane.*plane = "r-z"'):

@@ -165,7 +165,10 @@ def test_a_standing_mode_is_not_blamed_on_a_chord(tmp_path):
 
 def test_a_mode_beyond_the_prior_is_not_passed_off_as_lower_ones(tmp_path):
     plasma.simulate(tmp_path, plasma=Plasma(modes=(Mode(5, 0.2, 40e3),)), times=24)
-    assert not reconstruct(tmp_path, ess=50).diagnostics["fits"].any()
+    rec = reconstruct(tmp_path, ess=50)
+    assert not rec.diagnostics["fits"].any()
+    assert set(rec.diagnostics["doubt"].values) == {"mode number"}
+    assert "The probes see a mode beyond [prior] modes" in rec.summary()
 
 
 def test_a_measured_discharge_is_fitted_through_its_start_and_end(shared_data, tmp_path):

@@ -17,6 +17,7 @@ from retrodict.gradient.chains import Goal, run_chains
 from retrodict.plasma import Mode, Plasma, preset, review
 from retrodict.plasma.block import CHAINS, Block
 from retrodict.plasma.cut import Cutter
+from retrodict.plasma.doubts import Doubt
 from retrodict.plasma.learn import learn
 from retrodict.plasma.machine import parse_machine
 from retrodict.plasma.plan import Planner
@@ -161,7 +162,7 @@ def test_a_quick_look_shows_both_directions_only_where_both_fit(blind, least, mo
 def test_a_leaning_or_short_column_is_measured_and_makes_no_mode(column):
     truth = replace(random_plasma(2, modes=0), **column)
     (part,) = parts_of(shot_of(truth, MACHINE, times=32, interval=2e-6, seed=0).values)
-    assert part.plausible and not part.fit.scans
+    assert not (part.doubt or part.fit.scans)
     window, peak = part.fit.window, part.fit.peak
     rows, spread = window.field.column, window.spread
     mean = (spread * peak.position.reshape(spread.shape))[rows, 0]
@@ -180,9 +181,9 @@ def test_only_tilted_lines_see_along_a_column_that_is_not_known_to_be_straight()
 def test_small_errors_in_many_gains_are_doubted_and_a_locked_mode_is_not():
     values = shot_of(random_plasma(0, modes=0), MACHINE, times=32, interval=2e-6, seed=0).values
     gains = np.r_[1 + 0.04 * np.random.default_rng(0).normal(size=14), np.ones(40)]
-    assert [part.plausible for part in parts_of(values * gains)] == [False]
+    assert [part.doubt for part in parts_of(values * gains)] == [Doubt.GAINS]
     locked = shot_of(Plasma(modes=(Mode(3, 0.1, 0.0),)), MACHINE, times=32, interval=2e-6, seed=0)
-    assert [part.plausible for part in parts_of(locked.values)] == [True]
+    assert [part.doubt for part in parts_of(locked.values)] == [Doubt.NONE]
 
 
 @given(st.floats(1, 1000))

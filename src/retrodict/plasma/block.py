@@ -12,6 +12,7 @@ from retrodict.gradient.optimise import climb
 from retrodict.gradient.target import Target
 from retrodict.plasma import devices, draws, quick, review
 from retrodict.plasma.cut import Cutter
+from retrodict.plasma.doubts import Doubt
 from retrodict.plasma.field import Field
 from retrodict.plasma.learn import learn
 from retrodict.plasma.lines import Measured, columns, line_integrals
@@ -80,12 +81,13 @@ class Block:
         mistaken = review.mistaken(
             self.stretch.probes, np.ptp(self.stretch.time), threshold, *modes
         )
-        piece["fits"] &= ~mistaken & (shortcut <= review.SHORTCUT_LIMIT and part.plausible)
+        overall = max(part.doubt, Doubt.DEPTH * (not shortcut <= review.SHORTCUT_LIMIT))
+        piece |= _verdict(piece["doubt"], Doubt.MODE_NUMBER * mistaken, overall)
         return piece | mixing | {"free_form": np.zeros(len(part.core), bool)}
 
     def _window_draws(self, part: Part, keep: slice, advance: Callable) -> tuple[np.ndarray, Piece]:
         window = part.fit.window
-        sound = part.plausible and not review.misses(part.fit, self.stretch.floor)
+        sound = not (part.doubt or review.misses(part.fit, self.stretch.floor))
         patience = _PATIENCE if sound else _MISFIT_PATIENCE
         chains = self._sample(*part.fit.start(CHAINS, self.rng), patience, advance)
         z = np.concatenate(chains.trace.position)
@@ -141,13 +143,18 @@ class Block:
         probes, predicted = self.stretch.probes, readings.mean(axis=0)
         return {
             "window": np.full(len(core), self.offset + core.start),
-            "fits": ~review.poor_fit(measured.data, predicted, variance),
+            **_verdict(Doubt.RESIDUALS * review.poor_fit(measured.data, predicted, variance)),
             "misfit": _misfit(measured.machine, measured.data, predicted),
             "fit": np.hstack([predicted, probes.predicted[core]]),
             "fit_sd": np.hstack([readings.std(axis=0), 0 * probes.predicted[core]]),
             "noise": np.hstack([np.sqrt(variance), probes.noise[core]]),
             "left_out": np.zeros(self.stretch.values[core].shape, bool),
         }
+
+
+def _verdict(*doubts: np.ndarray | int) -> Piece:
+    doubt = np.max(np.broadcast_arrays(*doubts), axis=0).astype(np.uint8)
+    return {"doubt": doubt, "fits": doubt == Doubt.NONE}
 
 
 def _unsampled(count: int) -> Piece:

@@ -8,6 +8,7 @@ import numpy as np
 
 from retrodict.plasma import review, suspects
 from retrodict.plasma.cut import around
+from retrodict.plasma.doubts import Doubt
 from retrodict.plasma.learn import Fit, learn
 from retrodict.plasma.stretch import Stretch
 from retrodict.plasma.window import ORDERS, Window
@@ -22,7 +23,7 @@ class Part(NamedTuple):
     fit: Fit
     left_out: tuple[int, ...] = ()
     """Lines that look faulty."""
-    plausible: bool = True
+    doubt: Doubt = Doubt.NONE
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Planner:
         if lines := suspects.suspects(part.fit, floor):
             mended = self._fitted(part.core, self._capacity, lines)
             if suspects.plain(mended.fit, floor):
-                return mended._replace(plausible=False)
+                return mended._replace(doubt=Doubt.CHANNEL)
         return None
 
     def _divided(self, part: Part, length: int) -> Iterator[Part | range]:
@@ -73,9 +74,12 @@ class Planner:
             for half in filter(None, (core[:middle], core[middle:])):
                 shorter = max(length // 2, len(half), ORDERS)
                 yield from self._divided(self._fitted(half, shorter), shorter)
+        elif misshapen:
+            yield part._replace(doubt=Doubt.RESIDUALS)
+        elif suspects.miscalibrated(fit, self.stretch.floor):
+            yield part._replace(doubt=Doubt.GAINS)
         else:
-            doubtful = misshapen or suspects.miscalibrated(fit, self.stretch.floor)
-            yield part._replace(plausible=not doubtful)
+            yield part
 
     @property
     def _capacity(self) -> int:

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from retrodict.display import verdict_card
 from retrodict.errors import InputError
+from retrodict.plasma.doubts import Doubt
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.shot import FAULTS, JUMPS
 from retrodict.plasma.store import summarised
@@ -157,9 +158,11 @@ class Reconstruction:
     @functools.cached_property
     def diagnostics(self) -> xr.Dataset:
         """Over time: `converged` (the chains `mixed`, and the model `fits`), the worst `ess` and
-        `rhat`, the relative `misfit`, `free_form`, and `window`, numbered by its first sample."""
+        `rhat`, the `doubt` where it does not fit, the relative `misfit`, `free_form`, and `window`,
+        numbered by its first sample."""
         table = self.index[_DIAGNOSTICS].drop_attrs(deep=False)
-        return table.assign(converged=table["mixed"] & table["fits"])
+        doubt = np.array([doubt.label for doubt in Doubt])[self.index["doubt"].values]
+        return table.assign(doubt=("time", doubt), converged=table["mixed"] & table["fits"])
 
     @property
     def converged(self) -> bool:

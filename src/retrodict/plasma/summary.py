@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from retrodict.plasma.doubts import Doubt
 from retrodict.plasma.settings import SURE
 from retrodict.plasma.units import kilohertz
 
@@ -13,6 +14,18 @@ if TYPE_CHECKING:
 
 _MOST_LISTED = 8
 _VAGUE = 0.25  # A prediction's standard deviation, over the channel's largest reading.
+_UNFIT = {
+    Doubt.RESIDUALS: "The model misses the data {when}. Look for a fringe jump or a faulty channel "
+    "in the traces, noise stated too low, or a mode beyond [prior] modes.",
+    Doubt.DEPTH: "The modes are too deep, or change too fast, for the model {when}. Check the "
+    'traces for faults; if they are sound, try [prior] form = "free".',
+    Doubt.MODE_NUMBER: "The probes see a mode beyond [prior] modes {when}, which the lines take "
+    "for lower ones. Raise that setting.",
+    Doubt.GAINS: "Gains a few percent off explain the data as well as a standing mode {when}. "
+    "Give the lines a calibration_sd, and both stories will be weighed.",
+    Doubt.CHANNEL: "Left out {when}, as at odds with the other channels: {names}. Mend the faulty "
+    "ones, or set enabled = false, and run again.",
+}
 _DOUBTS = {
     "direction": "The direction is not settled.",
     "aliasing": "It is near the highest frequency that can be seen, so it may be an alias.",
@@ -56,19 +69,12 @@ def _verdict(rec: "Reconstruction") -> list[str]:
 
 def _failures(rec: "Reconstruction") -> list[str]:
     table, left_out, lines = rec.diagnostics, rec.traces["left_out"], []
+    names = ", ".join(left_out["channel"].values[left_out.any("time")])
+    for doubt, sentence in _UNFIT.items():
+        if (times := table["doubt"].values == doubt.label).any():
+            lines.append(sentence.format(when=_when(rec, times), names=names))
     if not table["fits"].all():
-        lines.append(
-            f"The model misses the data {_when(rec, ~table['fits'].values)}, and no events are "
-            "sought there. Look for a fringe jump or a faulty channel in the traces, noise stated "
-            "too low, a mode beyond [prior] modes, or gains a few percent off, as under a leaning "
-            "column: calibration_sd allows for those."
-        )
-    if left_out.any():
-        names = ", ".join(left_out["channel"].values[left_out.any("time")])
-        lines.append(
-            f"Left out {_when(rec, left_out.any('channel').values)}, as at odds with the other "
-            f"channels: {names}. Mend the faulty ones, or set enabled = false, and run again."
-        )
+        lines.append("No events are sought at those times.")
     if not (rec.approximate or table["mixed"].all()):
         lines.append(
             f"The chains did not mix {_when(rec, ~table['mixed'].values)}. Do not rely on those "

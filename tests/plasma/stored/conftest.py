@@ -41,7 +41,7 @@ def idle_piece(cutter, index, draws, rng):
         **{k: np.full(kept, v) for k, v in {"misfit": 0.01, "ess": 500.0, "rhat": 1.0}.items()},
         **{
             k: np.full(kept, v)
-            for k, v in {"mixed": True, "fits": True, "free_form": False}.items()
+            for k, v in {"mixed": True, "fits": True, "doubt": 0, "free_form": False}.items()
         },
     }
 

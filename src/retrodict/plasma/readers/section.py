@@ -38,10 +38,15 @@ class _Sight:
         return np.array([flat[::2].mean(axis=0), flat[1]])
 
     def tilt(self, plane: str) -> float:
-        """The angle in degrees that gives its image in the plane its mean length for each pass."""
+        """The angle in degrees that gives its image in the plane its mean length for each pass.
+
+        In the r–φ plane it is negative if the chord falls from its start.
+        """
         length = np.linalg.norm(self.space[::2] - self.space[1], axis=1).mean()
         share = np.linalg.norm(np.subtract(*self.ends(plane))) / length
-        return round(float(np.degrees(np.arccos(min(share, 1)))), 3)
+        angle = round(float(np.degrees(np.arccos(min(share, 1)))), 3)
+        falls = plane != "r-z" and self.space[1, 2] < self.space[0, 2]
+        return -angle if angle and falls else angle
 
     def fault(self, plane: str | None = None) -> str | None:
         """Why it cannot be one straight chord of the plane."""
@@ -51,7 +56,7 @@ class _Sight:
             return "is reflected along another path"
         turn = np.cos(self.points[1, 1] - self.points[0, 1])
         if plane and (
-            self.tilt(plane) > _STEEPEST or (plane == "r-z" and turn < np.cos(_POLOIDAL))
+            abs(self.tilt(plane)) > _STEEPEST or (plane == "r-z" and turn < np.cos(_POLOIDAL))
         ):
             return f"leaves the {plane} plane"
         return None
