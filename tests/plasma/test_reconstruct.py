@@ -152,7 +152,9 @@ def test_a_lone_sample_between_breaks_is_reconstructed(tmp_path):
     shot = pd.read_csv(tmp_path / "shot.csv").iloc[np.r_[:10, 30, 50:60]]
     shot.to_csv(tmp_path / "shot.csv", index=False)
     rec = reconstruct(tmp_path, ess=50)
-    assert rec.converged
+    assert rec.diagnostics["mixed"].all()
+    # One instant cannot show that its mode turns, and wrong gains explain a still one as well.
+    assert list(rec.diagnostics["doubt"].values) == [""] * 10 + ["gains"] + [""] * 10
     assert list(np.unique(rec.diagnostics["window"])) == [0, 10, 11]
 
 
