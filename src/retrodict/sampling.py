@@ -54,7 +54,7 @@ def sample(
         Limits on the model's runs or gradients, and on seconds. A run that they end is returned as
         not converged.
     progress
-        Called with each new status of the run.
+        Called with each new status of the run, unless the problem has its own `hmc_start`.
     """
     _check("sample", problem)
     if isinstance(method, type) or not isinstance(method, Method | None):

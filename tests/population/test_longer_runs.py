@@ -58,6 +58,22 @@ def test_a_longer_run_that_finds_a_fault_says_so_and_sets_the_result_aside(tmp_p
     aside = re.search(r"\S+\.nc", str(warned.pop(UserWarning).message))[0]
     np.testing.assert_array_equal(rd.load(tmp_path / aside).latent, first.latent)
 
+    again = rd.sample(problem, ess=100, **job)
+    assert again.evaluations == first.evaluations
+    assert not again.converged and longer.warnings[0] in again.warnings[0]
+    assert rd.load(tmp_path).warnings == longer.warnings
+
+
+def test_a_limit_on_the_levels_is_no_fault(tmp_path):
+    def sample(**settings):
+        method = rd.ABCSubSim(population=100, adjust=False, **settings)
+        return rd.sample(CASES["ABC"][0], method=method, ess=30, out=tmp_path, workers=1)
+
+    assert sample(tolerance=0.5).converged
+    with pytest.warns(UserWarning, match="keeps an earlier run's converged result"):
+        assert "max_levels" in sample(tolerance=1e-9, max_levels=3).warnings[0]
+    assert rd.load(tmp_path).converged
+
 
 def test_a_probability_and_its_samples_outlast_a_run_that_is_cut_short(tmp_path):
     def estimate(**aims):

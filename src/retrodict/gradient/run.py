@@ -15,6 +15,7 @@ from retrodict.gradient.density import BATCH, Density, current, numerics
 from retrodict.gradient.methods import HMC, GradientMethod, MarkovMethod, Variational
 from retrodict.gradient.progress import watched
 from retrodict.gradient.search import STARTS
+from retrodict.gradient.verdict import TOO_FEW
 from retrodict.problem.arrays import Data
 from retrodict.problem.problem import Problem
 from retrodict.results.keeping import keep
@@ -47,7 +48,7 @@ def sample(problem: Problem, method: Any, ess: float, job: Job) -> Result:
                 folder.disown()
             raise
         over = result.evaluations >= job.max_evaluations or time.monotonic() - start >= job.max_time
-        only_short = len(result.warnings) == 1 and result.ess < ess  # As at `max_draws`.
+        only_short = all(text.startswith(TOO_FEW) for text in result.warnings)  # At `max_draws`.
         keep(result, folder.path, cut_short=over or only_short)
         return result
 

@@ -8,6 +8,7 @@ import numpy as np
 from retrodict.results.diagnostics import ess_and_rhat, rhat_limit, tail_ess
 
 DIVERGENCE_LIMIT = 0.002
+TOO_FEW = "The smallest effective sample size is"
 STATS = ("acceptance_rate", "diverging", "n_steps", "step_size")
 
 
@@ -72,7 +73,7 @@ def warnings(
         tails = mixing.tail_ess, tail_goal(ess), "tails"
         size, goal, part = (mixing.ess, ess, "bulk") if mixing.ess < ess else tails
         found.append(
-            f"The smallest effective sample size is {size:.0f} of the {goal:g} needed, in the "
+            f"{TOO_FEW} {size:.0f} of the {goal:g} needed, in the "
             f"{part}; {mixing.slowest} mixes most slowly. Raise max_time, max_evaluations or "
             f"{method}(max_draws=)."
         )

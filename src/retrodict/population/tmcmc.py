@@ -40,7 +40,7 @@ def temper(method: TMCMC, evaluate: Evaluator, ess: float, rng: np.random.Genera
             rows.append(_record(stage, len(rows), kernel, evaluate))
             outcome = Outcome(stage.points, family_size(stage.points.z, stage.family), stages=rows)
             if stage.level < 1 and len(rows) > method.max_stages:
-                raise Exhausted("The run reached TMCMC(max_stages=). Raise it and run again.")
+                evaluate.driver.stop("The run reached TMCMC(max_stages=). Raise it")
             if kernel.correlation > _STUCK:
                 _judge_mixing(outcome, kernel.correlation)
                 return outcome

@@ -15,11 +15,16 @@ def keep(result: Result, folder: Path, *, cut_short: bool) -> None:
     """Store `result`, unless the folder holds a better one. `cut_short` says that a limit ended it.
 
     A longer run that ends by itself and fails its checks does replace a converged result, since
-    it puts that in doubt too.
+    it puts that in doubt too. For the same reason, a shorter run inherits its warnings.
     """
     # The manifest follows the latest call, which need not be the one that made the stored result.
     result.tree.attrs["settings"] = json.dumps(read_manifest(folder)["settings"])
+    result.tree.attrs["found_fault"] = int(not (result.converged or cut_short))
     stored = load(folder) if (folder / RESULT_FILE).exists() else None
+    if stored and stored.tree.attrs.get("found_fault") and stored.evaluations > result.evaluations:
+        result.warnings += [f"A longer run in {folder} found: {text}" for text in stored.warnings]
+        result.tree.attrs["warnings"] = json.dumps(result.warnings)
+        return
     if stored is not None and _stands(stored, result, cut_short):
         kind = "converged" if stored.converged else "longer"
         say_kept(folder, f"{kind} result, with ESS {stored.ess:.0f}")

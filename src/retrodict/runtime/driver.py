@@ -124,7 +124,7 @@ class Driver:
         size = sum(request.size for request in requests)
         if size > self.allowance:
             runs, limit = "run" if size == 1 else f"{size:,} runs", self._job.max_evaluations
-            self._stop(f"The next {runs} would pass max_evaluations={limit:.0f}. Raise it")
+            self.stop(f"The next {runs} would pass max_evaluations={limit:.0f}. Raise it")
         sheets = [self._sheet(request) for request in requests]
         self._tally = self.evaluations, len(self.failures), sheets
         if tasks := [task for sheet in sheets for task in sheet.tasks]:
@@ -312,9 +312,10 @@ class Driver:
             self._journal.save()
         self._reporter.check()
         if time.monotonic() - self._start > self._job.max_time:
-            self._stop(f"The run reached max_time={self._job.max_time:g} s. Allow more time")
+            self.stop(f"The run reached max_time={self._job.max_time:g} s. Allow more time")
 
-    def _stop(self, advice: str) -> None:
+    def stop(self, advice: str) -> None:
+        """End the run at a limit."""
         self.cut_short = True
         again = (
             "and run again to go on" if self.path else "and give `out`, so that a run can resume"

@@ -84,7 +84,7 @@ class _Run:
             self.tolerance = self.window.tolerance = -stage.level
             self.table.append(self._row(-stage.level, stage.log_mass))
             if len(self.table) > settings.max_levels + 1:
-                raise Exhausted("The run reached ABCSubSim(max_levels=). Raise it and run again.")
+                driver.stop("The run reached ABCSubSim(max_levels=). Raise it")
             driver.announce(f"level {len(self.table)}, tolerance {-stage.level:.3g}")
         self.tolerance = self.window.tolerance = rule.final
         self.warnings += rule.warnings
