@@ -261,6 +261,14 @@ def test_the_reading_process_is_kept_but_lets_go_of_the_file(tmp_path):
     assert readers[0] is readers[1]
 
 
+def test_the_reading_process_bears_a_talkative_site_and_an_odd_path(saved, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('Loading site settings', flush=True)")
+    monkeypatch.setattr(sys, "path", [tmp_path, *sys.path])
+    isolated._end_idle()
+    check(read_shot(saved / "groups.h5", parse_machine(MACHINE)))
+    isolated._end_idle()
+
+
 def test_bad_input_is_refused_before_anything_slow_is_imported(saved):
     (saved / "machine.toml").write_text(MACHINE)
     code = """

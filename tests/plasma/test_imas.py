@@ -82,6 +82,9 @@ def test_a_chords_tilt_says_whether_it_rises(tmp_path):
     chords = read_recording(write(tmp_path, [ACROSS, back]), None).machine.interferometer.chords
     rise = math.degrees(math.atan(0.2 / math.sqrt(0.5)))
     assert [chord.tilt for chord in chords] == pytest.approx([rise, -rise], abs=1e-3)
+    sights = [[[1.0, 0.3, -0.3], [1.0, 0.3 + turn, 0.3], NONE] for turn in (0.1, -0.1)]
+    chords = read_recording(write(tmp_path, sights), None).machine.interferometer.chords
+    assert chords[0].tilt == -chords[1].tilt > 5
 
 
 def test_a_machine_file_settles_the_plane_the_vessel_and_the_noise(tmp_path):

@@ -1,6 +1,7 @@
 """Read in another process the formats whose libraries can crash or spin on damaged bytes.
 
 The process is started afresh, since a fork of JAX's threads is unsafe, and is kept for later shots.
+It ends with its input.
 Arrays cross the pipe one by one, as they are stored, and only when they are asked for.
 """
 
@@ -32,14 +33,19 @@ class Reader:
     """A process that holds one shot's files open, for one thread."""
 
     def __init__(self) -> None:
-        path = os.pathsep.join(filter(None, sys.path))
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Or Ctrl-C would look like a crash. It ends with its input.
-        )
+        path = os.pathsep.join(map(os.fspath, filter(None, sys.path)))
+        # Answers have a pipe of their own, since anything in the process may print.
+        ours, theirs = os.pipe()
+        self._answers = os.fdopen(ours, "rb")
+        with os.fdopen(theirs, "wb"):
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs],
+                env=os.environ | {"PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,  # Or Ctrl-C would look like a crash.
+            )
         self._sound = True
 
     @classmethod
@@ -62,6 +68,7 @@ class Reader:
         ]
 
     def end(self) -> None:
+        self._answers.close()
         with suppress(BrokenPipeError), self._process:
             self._process.kill()
 
@@ -79,7 +86,7 @@ class Reader:
         seconds, self._sound = _SECONDS + size / _BYTES_A_SECOND, False
         try:
             _send((seconds, *request), cast(IO[bytes], self._process.stdin))
-            answer = pickle.load(cast(IO[bytes], self._process.stdout))
+            answer = pickle.load(self._answers)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             self.end()
             spun = self._process.returncode == -signal.SIGPROF
@@ -104,12 +111,12 @@ class _Server:
         self.stack, self.seconds = ExitStack(), 0.0
         self.arrays: list[Array] = []
 
-    def serve(self) -> None:
+    def serve(self, answers: IO[bytes]) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with suppress(EOFError, BrokenPipeError):
             while True:
                 self.seconds, verb, *arguments = pickle.load(sys.stdin.buffer)
-                _send(self._answer(verb, arguments), sys.stdout.buffer)
+                _send(self._answer(verb, arguments), answers)
 
     def _answer(self, verb: str, arguments: list[Any]) -> Any:
         self._allow_time()
@@ -145,4 +152,4 @@ def _send(message: object, pipe: IO[bytes]) -> None:
 
 
 if __name__ == "__main__":
-    _Server().serve()
+    _Server().serve(os.fdopen(int(sys.argv[1]), "wb"))

@@ -40,12 +40,13 @@ class _Sight:
     def tilt(self, plane: str) -> float:
         """The angle in degrees that gives its image in the plane its mean length for each pass.
 
-        In the r–φ plane it is negative if the chord falls from its start.
+        It is negative if the chord falls from its start: in z, or for the r–z plane in φ.
         """
         length = np.linalg.norm(self.space[::2] - self.space[1], axis=1).mean()
         share = np.linalg.norm(np.subtract(*self.ends(plane))) / length
         angle = round(float(np.degrees(np.arccos(min(share, 1)))), 3)
-        falls = plane != "r-z" and self.space[1, 2] < self.space[0, 2]
+        _, turn, rise = self.points[1] - self.points[0]
+        falls = (np.sin(turn) if plane == "r-z" else rise) < 0
         return -angle if angle and falls else angle
 
     def fault(self, plane: str | None = None) -> str | None:
