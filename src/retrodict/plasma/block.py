@@ -1,6 +1,5 @@
 """Sample the windows of one block of times, and judge them."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
@@ -13,16 +12,14 @@ from retrodict.gradient.target import Target
 from retrodict.plasma import devices, draws, quick, review
 from retrodict.plasma.cut import Cutter
 from retrodict.plasma.doubts import Doubt
-from retrodict.plasma.field import Field
 from retrodict.plasma.learn import learn
-from retrodict.plasma.lines import Measured, columns, line_integrals
+from retrodict.plasma.lines import Measured, columns
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.plan import Part, Planner
 from retrodict.plasma.sampler import watched_times
 from retrodict.plasma.snapshot import Snapshot
 from retrodict.plasma.store import Piece
 from retrodict.plasma.stretch import Stretch
-from retrodict.plasma.watch import in_batches
 
 CHAINS = 4
 # Gradients for each effective sample after which a window is given up as not converged.
@@ -113,8 +110,7 @@ class Block:
             for cdf in self.stretch.probes.cdf(snapshot.field.modes)
         ]
         piece = draws.of_snapshot(snapshot, z, np.transpose(frequencies))
-        readings = _readings(snapshot.field, snapshot.measured, piece)
-        variance = draws.snapshot_variance(snapshot, z)
+        readings, variance = draws.snapshot_readings(snapshot, z)
         piece |= self._record(range(index, index + 1), snapshot.measured, readings, variance)
         return piece | mixing | {"free_form": np.ones(1, bool)}
 
@@ -160,13 +156,6 @@ def _verdict(*doubts: np.ndarray | int) -> Piece:
 def _unsampled(count: int) -> Piece:
     unknown = np.full(count, np.nan)
     return {"ess": unknown, "rhat": unknown, "mixed": np.zeros(count, bool)}
-
-
-def _readings(field: Field, measured: Measured, piece: Piece) -> np.ndarray:
-    """(draw, time, line)."""
-    coefficients = draws.kept(piece, draws.expand(field, piece))
-    integrals = in_batches(functools.partial(line_integrals, field, measured.machine), coefficients)
-    return measured.read(integrals)
 
 
 def _misfit(machine: Machine, data: np.ndarray, predicted: np.ndarray) -> np.ndarray:

@@ -56,9 +56,10 @@ def of_snapshot(snapshot: Snapshot, draws: np.ndarray, frequencies: np.ndarray) 
     return piece | _describe(snapshot.field, snapshot.measured.machine, piece, False, 100)
 
 
-def snapshot_variance(snapshot: Snapshot, draws: np.ndarray) -> np.ndarray:
-    """The mean variance of the noise, (1, line)."""
-    return in_batches(functools.partial(_variance, snapshot), draws).mean(axis=0)
+def snapshot_readings(snapshot: Snapshot, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The draws' readings, (draw, 1, line), and the mean variance of the noise, (1, line)."""
+    both = in_batches(functools.partial(_predict, snapshot), draws)
+    return both[:, :1], both[:, 1:].mean(axis=0)
 
 
 def expand(field: Field, piece: Piece) -> np.ndarray:
@@ -145,4 +146,4 @@ def _total(field: Field, rows: jax.Array) -> jax.Array:
 
 _motions = jax.jit(jax.vmap(lambda window, z: window.motion(z), in_axes=(None, 0)))
 _heights = jax.jit(Snapshot.heights)
-_variance = jax.jit(jax.vmap(lambda snapshot, z: snapshot.predict(z)[1], in_axes=(None, 0)))
+_predict = jax.jit(jax.vmap(lambda snapshot, z: jnp.vstack(snapshot.predict(z)), in_axes=(None, 0)))
