@@ -18,13 +18,14 @@ from retrodict.plasma import Mode, Plasma, preset, review
 from retrodict.plasma.block import CHAINS, Block
 from retrodict.plasma.cut import Cutter
 from retrodict.plasma.doubts import Doubt
-from retrodict.plasma.learn import learn
+from retrodict.plasma.learn import _likelihood, learn
 from retrodict.plasma.machine import parse_machine
 from retrodict.plasma.plan import Planner
 from retrodict.plasma.quick import glance
 from retrodict.plasma.sampler import WindowTarget
 from retrodict.plasma.scan import Detail, scan_modes
 from retrodict.plasma.shot import Shot
+from retrodict.plasma.smoothness import CENTRE_SD, Smoothness
 from retrodict.plasma.snapshot import Snapshot
 from retrodict.plasma.synthetic import measure, random_plasma, shot_of
 from retrodict.plasma.window import conditional, expand, modal_field
@@ -104,6 +105,15 @@ def test_the_metric_of_some_amplitudes_is_part_of_the_whole(fit):
     np.testing.assert_allclose(fit.expansion.precision, exact, atol=1e-6)
     part = jax.jit(window.project)(linear, fit.held, among)[0]
     np.testing.assert_allclose(part, exact[among][:, among], atol=1e-6)
+
+
+def test_smoothness_is_learnt_from_a_prior_so_narrow_that_rounding_hides_the_data(fit):
+    stiff = Smoothness(radial_length=0.3, profile_roughness=0.004)
+    window = replace(fit.window, spread=stiff.spread(MACHINE, CENTRE_SD))
+    narrow = fit.moved(window, fit.held)
+    loose = Smoothness(6, 0.06, 0.7, 0.7, 0.7, 1, 3, 0.3).spread(MACHINE, CENTRE_SD).ravel()
+    information = _likelihood(narrow)[0]
+    assert np.linalg.eigvalsh(loose[:, None] * information * loose).min() > -1e-6
 
 
 @pytest.mark.parametrize("mode", [0, 1])

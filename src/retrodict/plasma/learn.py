@@ -175,9 +175,10 @@ def with_smoothness(fit: Fit) -> Fit:
 
 def _likelihood(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     """The information and pull of the log-likelihood in the amplitudes, at the median scales."""
-    precision, spread = np.asarray(fit.expansion.precision), fit.window.spread.ravel()
-    pull = np.asarray(fit.expansion.gradient) + precision @ fit.peak.position
-    return (precision - np.eye(len(pull))) / np.outer(spread, spread), pull / spread
+    # Under the fit's own prior, a narrow amplitude's information is lost in rounding.
+    unit = replace(fit.window, spread=np.ones_like(fit.window.spread))
+    precision, pull = map(np.asarray, conditional(unit, fit.expansion.linear, fit.held)[:2])
+    return precision - np.eye(len(pull)), pull
 
 
 def _centre_sd(fit: Fit) -> float:
