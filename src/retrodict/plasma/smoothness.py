@@ -15,7 +15,7 @@ _STEADY = 1e-4  # The roughness of a gain.
 # The sizes and lengths of the profile's broadest and finest features, which are always allowed.
 _BROAD, _FINE = (1.5, 0.4), (0.1, 0.06)
 # The log-normal hyperprior about the defaults: its widths, and the limits on what is learnt.
-_WIDTHS = np.array([0.8, 0.5, 1.5, 1.2, 1.0, 0.4, 1.0, 1.5])
+_WIDTHS = np.array([0.8, 0.5, 1.5, 1.2, 1.0, 0.4, 1.0, 0.8])
 _LIMITS = np.log(
     [
         (0.2, 6.0),
