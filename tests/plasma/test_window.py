@@ -188,6 +188,14 @@ def test_only_tilted_lines_see_along_a_column_that_is_not_known_to_be_straight()
     assert [modal_field(parse_machine(text)).size for text in texts] == [61, 58, 58]
 
 
+@pytest.mark.parametrize("angle", [0, 35, 90])
+def test_no_lean_is_sought_with_parallel_lines(angle):
+    for beams in (False, True):
+        machine = parse_machine(preset(chord_angle=angle, shine_through=beams))
+        lean = Smoothness().spread(machine, CENTRE_SD)[modal_field(machine).column][1:, 0]
+        assert (lean > 1e-3).tolist() == [beams] * 2
+
+
 def test_small_errors_in_many_gains_are_doubted_and_a_locked_mode_is_not():
     values = shot_of(random_plasma(0, modes=0), MACHINE, times=32, interval=2e-6, seed=0).values
     gains = np.r_[1 + 0.04 * np.random.default_rng(0).normal(size=14), np.ones(40)]

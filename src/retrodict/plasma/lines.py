@@ -57,6 +57,14 @@ def line_integrals(field: Field, machine: Machine, rows: Array) -> Array:
     return field.integrals(rows.T[..., None], nodes_of(machine))
 
 
+@functools.lru_cache(maxsize=8)
+def are_parallel(machine: Machine) -> bool:
+    """Whether all the lines run one way, to within a few degrees."""
+    nodes = nodes_of(machine)
+    angles = np.arctan2(nodes.y[:, -1] - nodes.y[:, 0], nodes.x[:, -1] - nodes.x[:, 0])
+    return bool(np.abs(np.exp(2j * angles).mean()) > 0.99)
+
+
 def tilts(machine: Machine) -> np.ndarray:
     """Each line's angle out of the section, in degrees."""
     return np.array([line.tilt for lines in machine.line_instruments for line in lines.lines])

@@ -5,17 +5,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize
 
-from retrodict.plasma.lines import calibration_sds
+from retrodict.plasma.lines import are_parallel, calibration_sds
 from retrodict.plasma.machine import Machine
 from retrodict.plasma.modal import PARTS, REACH
 from retrodict.plasma.window import ORDERS, modal_field
 
 CENTRE_SD = 1 / 8
-_STEADY = 1e-4  # The roughness of a gain.
+_STEADY = 1e-4  # The roughness of a gain, and the size of a lean that is not sought.
 # The sizes and lengths of the profile's broadest and finest features, which are always allowed.
 _BROAD, _FINE = (1.5, 0.4), (0.1, 0.06)
 # The log-normal hyperprior about the defaults: its widths, and the limits on what is learnt.
-_WIDTHS = np.array([0.8, 0.5, 1.5, 1.2, 1.0, 0.4, 1.0, 0.8])
+_WIDTHS = np.array([0.8, 0.5, 1.5, 1.2, 1.0, 0.4, 1.0, 1.5])
 _LIMITS = np.log(
     [
         (0.2, 6.0),
@@ -51,6 +51,8 @@ class Smoothness(NamedTuple):
         field, prior, radius = modal_field(machine), machine.prior, machine.wall_radius
         sd, length, *roughness, shape, taper, lean = np.array(self)[..., None]
         length = prior.radial_length / radius if prior.radial_length else length
+        # Parallel lines see only the product of a lean across them and the place along them.
+        lean = np.full_like(lean, _STEADY) if are_parallel(machine) else lean
         # The spectrum of a squared-exponential kernel at each of three scales.
         wavenumber = np.arange(field.terms) * np.pi / REACH
         power = sum(

@@ -36,14 +36,14 @@ def miscalibrated(fit: Fit, floor: np.ndarray) -> bool:
         return False
     measured = replace(fit.window.measured, machine=_doubted(fit.window.machine))
     rival = learn(replace(fit.window, measured=measured), floor)
-    best = max(_trusting(rival, share).peak.log_mass for share in (1, 1 / 2, 1 / 4))
+    best = max(rival.peak.log_mass, _trusting(rival).peak.log_mass)
     return best > fit.peak.log_mass - 3 and plain(rival, floor)
 
 
-def _trusting(fit: Fit, share: float) -> Fit:
-    """The fit with a share of its doubt about the gains: smaller errors cost less evidence."""
+def _trusting(fit: Fit) -> Fit:
+    """The fit with half its doubt about the gains: smaller errors cost less evidence."""
     spread = fit.window.spread.copy()
-    spread[fit.window.field.gains] *= share
+    spread[fit.window.field.gains] /= 2
     return fit.moved(replace(fit.window, spread=spread), fit.held)
 
 
