@@ -9,6 +9,7 @@ from retrodict.gradient.compiling import jit_small
 from retrodict.plasma.learn import Fit
 from retrodict.plasma.lines import columns, nodes_of
 from retrodict.plasma.probes import ProbeFit
+from retrodict.plasma.settings import UNDERSTATED
 from retrodict.plasma.window import ORDERS, Window
 
 SHORTCUT_LIMIT = 1.0
@@ -115,7 +116,6 @@ def poor_fit(data: np.ndarray, predicted: np.ndarray, variance: np.ndarray) -> n
     counts = np.isfinite(data).sum(axis=1)
 
     def excessive(total: np.ndarray, count: np.ndarray) -> np.ndarray:
-        # Stated noise is rarely exact, so a variance half as large again is allowed.
-        return total > 1.5 * special.chdtri(np.maximum(count, 1), _FALSE_ALARM)
+        return total > UNDERSTATED * special.chdtri(np.maximum(count, 1), _FALSE_ALARM)
 
     return excessive(chi_squared, counts) | excessive(chi_squared.sum(), counts.sum())

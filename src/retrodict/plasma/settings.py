@@ -8,6 +8,8 @@ from retrodict.files.schema import Table
 
 SURE = 0.9
 """An event counts as reported if its probability is above this."""
+UNDERSTATED = 1.5
+"""Stated noise is rarely exact, so checks allow a variance this many times as large."""
 
 Positive = Annotated[float, Field(gt=0, strict=True)]
 

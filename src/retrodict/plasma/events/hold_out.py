@@ -7,10 +7,11 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
+from retrodict.plasma.settings import UNDERSTATED
+
 _NINETY = 1.6449  # The half-width of a normal's 90% interval, in standard deviations.
 _MOST_SIGMAS, _LEAST_COVERAGE = 1.5, 0.7  # Both allow an interval that is a third too narrow.
 _UNLUCKY = 0.01
-_UNDERSTATED = 1.5  # The noise's variance may be this much larger, as in the check of the fit.
 
 
 class _Row(NamedTuple):
@@ -51,4 +52,4 @@ def _unluckiest(lasting: float, count: int) -> float:
     worst it is one draw for the whole shot.
     """
     once, averaged = (special.chdtri(n, _UNLUCKY) / n for n in (1, count))
-    return np.sqrt(lasting * once + (1 - lasting) * _UNDERSTATED * averaged)
+    return np.sqrt(lasting * once + (1 - lasting) * UNDERSTATED * averaged)
