@@ -20,29 +20,30 @@ def keep(result: Result, folder: Path, *, cut_short: bool) -> None:
     # The manifest follows the latest call, which need not be the one that made the stored result.
     result.tree.attrs["settings"] = json.dumps(read_manifest(folder)["settings"])
     result.tree.attrs["found_fault"] = int(not (result.converged or cut_short))
-    stored = load(folder) if (folder / RESULT_FILE).exists() else None
-    if stored and stored.tree.attrs.get("found_fault") and stored.evaluations > result.evaluations:
+    if not (folder / RESULT_FILE).exists():
+        result.save(folder)
+        return
+    stored = load(folder)
+    longer = stored.evaluations > result.evaluations
+    if longer and stored.tree.attrs.get("found_fault"):
         result.warnings += [f"A longer run in {folder} found: {text}" for text in stored.warnings]
         result.tree.attrs["warnings"] = json.dumps(result.warnings)
-        return
-    if stored is not None and _stands(stored, result, cut_short):
+    elif _stands(stored, result, longer, cut_short):
         kind = "converged" if stored.converged else "longer"
         say_kept(folder, f"{kind} result, with ESS {stored.ess:.0f}")
-        return
-    doubted = stored if stored is not None and stored.converged and not result.converged else None
-    if doubted:
-        doubted.save(folder / SET_ASIDE)
-    result.save(folder)
-    if doubted:
+    elif stored.converged and not result.converged:
+        stored.save(folder / SET_ASIDE)
+        result.save(folder)
         warnings.warn(
             f"{folder}: this longer run has found a fault that an earlier one missed. That one's "
             f"result is now in {SET_ASIDE}; do not rely on it.",
             stacklevel=2,
         )
+    else:
+        result.save(folder)
 
 
-def _stands(stored: Result, result: Result, cut_short: bool) -> bool:
-    longer = stored.evaluations > result.evaluations
+def _stands(stored: Result, result: Result, longer: bool, cut_short: bool) -> bool:
     if result.converged:
         return stored.converged and longer and stored.ess >= result.ess
     return (cut_short or longer) if stored.converged else (cut_short and longer)
